@@ -1,0 +1,1 @@
+//! Reading gpuledger's past: verify, rebuild, history, usage, export and import.

@@ -1,0 +1,1 @@
+//! The names on gpuledger's wire and in its log.

@@ -1,0 +1,3 @@
+//! The `gpuledger` binary.
+
+fn main() {}

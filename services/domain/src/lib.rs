@@ -1,0 +1,1 @@
+//! The rules of gpuledger, free of I/O, clocks and randomness.

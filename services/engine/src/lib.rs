@@ -1,0 +1,1 @@
+//! gpuledger's one writer: group commit, timers and replication.

@@ -1,0 +1,1 @@
+//! gpuledger over HTTP and NATS.

@@ -1,0 +1,1 @@
+//! Outside formats and APIs, each turned into a gpuledger sync command.
