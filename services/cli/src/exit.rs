@@ -1,0 +1,46 @@
+//! How the program ends.
+
+use std::process::ExitCode;
+
+use gpuledger_schema::Problem;
+
+use crate::output::{self, ClosedPipe};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Exit {
+    Done = 0,
+    /// Refused or failed.
+    Failed = 1,
+    Usage = 2,
+    /// An alarm is open, or a released tenant is `leaking`.
+    Alarm = 3,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+/// A mistake on the command line that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+/// Says what went wrong. With `--json`, a refusal also goes to standard output as the ledger sent it.
+pub(crate) fn report(error: &anyhow::Error, json: bool) -> Exit {
+    if error.is::<ClosedPipe>() {
+        return Exit::Done;
+    }
+    output::note(format_args!("error: {error:#}"));
+    if let Some(problem) = error.downcast_ref::<Problem>() {
+        if !problem.reasons.is_empty() {
+            output::note(format_args!("servers turned down: {}", output::pairs(&problem.reasons)));
+        }
+        if json {
+            // The refusal matters more than a failure to print it.
+            let _ = output::json(problem);
+        }
+    }
+    if error.is::<Usage>() { Exit::Usage } else { Exit::Failed }
+}

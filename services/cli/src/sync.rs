@@ -1,0 +1,16 @@
+//! `sync`: brings in what an outside source shows.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::Context;
+use crate::exit::Exit;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) async fn run(self, _context: &Context) -> Result<Exit> {
+        match self {}
+    }
+}

@@ -1,0 +1,1 @@
+//! History, usage, verification, export and backup.

@@ -1,0 +1,1 @@
+//! `gpuledger sync` from outside formats and APIs.
