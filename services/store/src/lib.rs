@@ -1,1 +1,21 @@
-//! gpuledger's log in RocksDB.
+//! gpuledger's data folder: the log in RocksDB, and what derives from it.
+//!
+//! The log is the truth. Whatever lies under `derived/` can be deleted, and is then rebuilt from the log.
+
+mod cursor;
+mod error;
+mod folder;
+mod ids;
+mod log;
+mod record;
+mod snapshots;
+
+pub use cursor::Cursor;
+pub use error::{Error, Flaw};
+pub use ids::Ids;
+pub use log::Store;
+pub use record::{Draft, FORMAT, Hash, Head, Record};
+pub use snapshots::Snapshots;
+
+#[cfg(test)]
+mod tests;

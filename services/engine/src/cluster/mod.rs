@@ -1,0 +1,5 @@
+//! Several nodes over one replicated JetStream stream.
+
+mod status;
+
+pub use status::{ClusterStatus, NodeStatus};

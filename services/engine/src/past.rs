@@ -1,0 +1,111 @@
+//! The state at any point of the log: the nearest snapshot, and a replay of what follows it.
+
+use std::sync::mpsc;
+use std::thread;
+
+use gpuledger_domain::State;
+use gpuledger_schema::{Moment, Seq};
+use gpuledger_store::{Error, Head, Record, Store};
+
+use crate::Config;
+use crate::node::Committed;
+
+/// The state after the last whole command that is not later than `moment`. A moment that is yet to come gives
+/// the present.
+pub fn state_at(store: &Store, moment: Moment) -> Result<State, Error> {
+    let seq = match moment {
+        Moment::Time(time) => return state_after(store, store.number_at_time(time)?),
+        Moment::Seq(seq) => seq,
+    };
+    let Some(before) = store.number_of_seq(seq.saturating_add(1))?.checked_sub(1) else {
+        return Ok(State::default());
+    };
+    let mut state = state_after(store, before)?;
+    let record = store.record(before + 1)?;
+    let whole =
+        record.placed_entries().take_while(|(before, entry)| before + entry.events().len() as Seq <= seq);
+    whole.for_each(|(_, entry)| state.apply(record.time(), entry));
+    Ok(state)
+}
+
+/// The state after the record of that number.
+pub fn state_after(store: &Store, number: u64) -> Result<State, Error> {
+    Ok(replay(store, number, &Config::new(store.path()))?.0.state)
+}
+
+/// Replays up to a record, and on the way writes the snapshots that are lacking.
+pub(crate) fn replay(store: &Store, last: u64, config: &Config) -> Result<(Committed, Pace), Error> {
+    let (head, state) = store.snapshots().latest(last, State::SNAPSHOT_VERSION).unwrap_or_default();
+    let mut committed = Committed { head, state };
+    let mut pace = Pace { log_bytes: 0, snapshot_bytes: store.snapshots().bytes(head.number) };
+    each_record(store, head, last, |record| {
+        committed.apply(record);
+        pace.grow(record.stored().len() as u64);
+        // A running ledger takes its snapshots a little late, and those are not lacking.
+        if pace.log_bytes >= pace.interval(config) * 3 / 2 {
+            pace = Pace { log_bytes: 0, snapshot_bytes: save(store, &committed, config) };
+        }
+    })?;
+    Ok((committed, pace))
+}
+
+/// Visits the records after `head`, up to number `last`, while another thread reads and checks the next.
+pub fn each_record(
+    store: &Store,
+    head: Head,
+    last: u64,
+    mut visit: impl FnMut(&Record),
+) -> Result<(), Error> {
+    const PARCEL_BYTES: usize = 64 << 10;
+    let (send, parcels) = mpsc::sync_channel(4);
+    let (send_back, visited) = mpsc::channel::<Vec<Record>>();
+    thread::scope(|scope| {
+        let reader = scope.spawn(move || {
+            let (mut parcel, mut bytes) = (Vec::new(), 0);
+            for record in store.after(head).take(last.saturating_sub(head.number) as usize) {
+                let record = record?;
+                bytes += record.stored().len();
+                parcel.push(record);
+                if bytes >= PARCEL_BYTES {
+                    send.send(parcel).ok();
+                    // Freeing is work too, and is quickest on the thread that allocated.
+                    visited.try_iter().for_each(drop);
+                    (parcel, bytes) = (Vec::new(), 0);
+                }
+            }
+            send.send(parcel).ok();
+            Ok(())
+        });
+        for parcel in parcels {
+            parcel.iter().for_each(&mut visit);
+            send_back.send(parcel).ok();
+        }
+        reader.join().expect("reading the log does not panic")
+    })
+}
+
+/// How far the log has grown since the last snapshot, and how large that was.
+pub(crate) struct Pace {
+    pub(crate) log_bytes: u64,
+    pub(crate) snapshot_bytes: u64,
+}
+
+impl Pace {
+    pub(crate) fn grow(&mut self, bytes: u64) {
+        self.log_bytes += bytes;
+    }
+
+    /// Grows with the state, so that snapshots never take more than a fraction of the log's disk and time.
+    pub(crate) fn interval(&self, config: &Config) -> u64 {
+        config.snapshot_bytes.max(4 * self.snapshot_bytes)
+    }
+}
+
+/// Writes a snapshot if the disk has room, and gives its size. Nothing depends on its success.
+pub(crate) fn save(store: &Store, Committed { head, state }: &Committed, config: &Config) -> u64 {
+    if !store.is_writable() || !store.free_bytes().is_ok_and(|free| free > config.disk_reserve) {
+        return 0;
+    }
+    let saved = store.snapshots().save(head, State::SNAPSHOT_VERSION, state);
+    saved.inspect_err(|error| tracing::warn!(%error, "a snapshot could not be written")).unwrap_or(0)
+}

@@ -1,0 +1,131 @@
+//! The jobs that wait for the writer, and the one place where the writer sleeps.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Duration;
+
+use gpuledger_schema::{Code, Refusal};
+use parking_lot::{Condvar, Mutex};
+
+use crate::job::Job;
+
+pub(crate) struct Queue {
+    inner: Mutex<Inner>,
+    wake: Condvar,
+    most_bytes: usize,
+}
+
+struct Inner {
+    gate: Gate,
+    jobs: VecDeque<Job>,
+    steps: usize,
+    /// Also counts the jobs that the writer has taken and not yet decided.
+    bytes: usize,
+    /// The writer sleeps until so many steps wait.
+    worth_waking: usize,
+    nudged: bool,
+}
+
+enum Gate {
+    Open,
+    /// This node does not lead.
+    Closed,
+    Ended(Refusal),
+}
+
+impl Queue {
+    pub(crate) fn new(most_bytes: usize) -> Self {
+        let inner = Inner {
+            gate: Gate::Closed,
+            jobs: VecDeque::new(),
+            steps: 0,
+            bytes: 0,
+            worth_waking: usize::MAX,
+            nudged: false,
+        };
+        Self { inner: Mutex::new(inner), wake: Condvar::new(), most_bytes }
+    }
+
+    pub(crate) fn open(&self) {
+        let gate = &mut self.inner.lock().gate;
+        if matches!(gate, Gate::Closed) {
+            *gate = Gate::Open;
+        }
+    }
+
+    /// Takes no more jobs until it is opened again, and drops those that wait.
+    pub(crate) fn clear(&self) {
+        let mut inner = self.inner.lock();
+        if matches!(inner.gate, Gate::Open) {
+            inner.gate = Gate::Closed;
+        }
+        (inner.steps, inner.bytes) = (0, 0);
+        inner.jobs.clear();
+    }
+
+    /// Takes no more jobs, for good. The writer still finishes those that wait.
+    pub(crate) fn end(&self, why: Refusal) {
+        self.inner.lock().gate = Gate::Ended(why);
+        self.nudge();
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        self.inner.lock().gate.check()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.inner.lock().bytes
+    }
+
+    pub(crate) fn push(&self, job: Job) -> Result<(), Refusal> {
+        let mut inner = self.inner.lock();
+        inner.gate.check()?;
+        // An empty queue takes any job, so that the largest is never refused for good.
+        if inner.bytes > 0 && inner.bytes + job.bytes > self.most_bytes {
+            return Err(Code::Unavailable.because("too many commands are waiting; retry with the same id"));
+        }
+        inner.bytes += job.bytes;
+        inner.steps += job.steps().max(1);
+        inner.jobs.push_back(job);
+        if inner.steps >= inner.worth_waking {
+            inner.worth_waking = usize::MAX;
+            drop(inner);
+            self.wake.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Ends the writer's present or next sleep.
+    pub(crate) fn nudge(&self) {
+        self.inner.lock().nudged = true;
+        self.wake.notify_one();
+    }
+
+    /// Gives back the room of jobs that are decided, sleeps until `steps` wait, a nudge or the timeout, and
+    /// moves the waiting jobs to `taken`. Returns whether more may come.
+    pub(crate) fn take(
+        &self,
+        freed: &mut usize,
+        steps: usize,
+        timeout: Duration,
+        taken: &mut VecDeque<Job>,
+    ) -> bool {
+        let mut inner = self.inner.lock();
+        inner.bytes = inner.bytes.saturating_sub(mem::take(freed));
+        inner.worth_waking = steps;
+        self.wake.wait_while_for(&mut inner, |inner| inner.steps < steps && !inner.nudged, timeout);
+        (inner.worth_waking, inner.steps, inner.nudged) = (usize::MAX, 0, false);
+        taken.append(&mut inner.jobs);
+        matches!(inner.gate, Gate::Open)
+    }
+}
+
+impl Gate {
+    fn check(&self) -> Result<(), Refusal> {
+        match self {
+            Self::Open => Ok(()),
+            Self::Closed => Err(Code::Unavailable.because("this node does not lead; retry with the same id")),
+            Self::Ended(why) => Err(why.clone()),
+        }
+    }
+}
