@@ -34,9 +34,7 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> Exit {
     }
     output::note(format_args!("error: {error:#}"));
     if let Some(problem) = error.downcast_ref::<Problem>() {
-        if !problem.reasons.is_empty() {
-            output::note(format_args!("servers turned down: {}", output::pairs(&problem.reasons)));
-        }
+        output::reasons(&problem.reasons);
         if json {
             // The refusal matters more than a failure to print it.
             let _ = output::json(problem);

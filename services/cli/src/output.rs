@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use comfy_table::presets::NOTHING;
-use gpuledger_schema::Time;
+use gpuledger_schema::{Reasons, Time};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -43,6 +43,12 @@ pub(crate) fn note(text: impl Display) {
 
 pub(crate) fn warnings(warnings: &[String]) {
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
+pub(crate) fn reasons(reasons: &Reasons) {
+    if !reasons.is_empty() {
+        note(format_args!("servers turned down: {}", pairs(reasons)));
+    }
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
@@ -116,6 +122,11 @@ macro_rules! cells {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 pub(crate) use cells;
+
+/// Quoted where a shell would read anything into it.
+pub(crate) fn shell_word(text: &str) -> Cow<'_, str> {
+    shlex::try_quote(text).expect("no name, path or URL holds a NUL")
+}
 
 /// Empty for `None`.
 pub(crate) fn optional(value: &Option<impl Display>) -> String {

@@ -50,7 +50,25 @@ impl Connection {
         self.open_as(url, &token)
     }
 
-    pub(crate) fn open_as(&self, url: Url, token: &str) -> Result<Client> {
+    /// The flags that another command needs, beyond the environment, to reach the same ledger.
+    pub(crate) fn flags(&self) -> Vec<(&'static str, String)> {
+        let typed_url = self.url.clone().filter(|given| {
+            variable("GPULEDGER_URL").and_then(|text| url(&text).ok()).as_ref() != Some(given)
+        });
+        let typed_file = |file: &Option<PathBuf>, name| {
+            file.as_ref()
+                .map(|file| file.display().to_string())
+                .filter(|file| variable(name).as_ref() != Some(file))
+        };
+        let flags = [
+            ("url", typed_url.map(String::from)),
+            ("token-file", typed_file(&self.token_file, "GPULEDGER_TOKEN_FILE")),
+            ("ca-cert", typed_file(&self.ca_cert, "GPULEDGER_CA_CERT")),
+        ];
+        flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    fn open_as(&self, url: Url, token: &str) -> Result<Client> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
             .context("the token has a character that no token has")?;
         bearer.set_sensitive(true);

@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::exit::Usage;
+use crate::output;
 
 /// How long one attempt at a command or a page may take.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -106,7 +107,17 @@ impl Client {
     /// Sends a command under its id or a new one, so that it is applied once however often it is retried.
     pub(crate) async fn command(&self, mut command: Command) -> Result<Reply> {
         let id = command.id.get_or_insert_with(new_id).clone();
-        let answer = self.fetch(self.request(Method::POST, &["commands"]).json(&command)).await;
+        self.submit(&command, &id).await
+    }
+
+    /// Sends commands that all have ids, which `--id` with this value would give them again.
+    pub(crate) async fn submit<T: DeserializeOwned>(
+        &self,
+        body: &impl Serialize,
+        id: &CommandId,
+    ) -> Result<T> {
+        let answer = self.fetch(self.request(Method::POST, &["commands"]).json(body)).await;
+        let id = output::shell_word(id);
         answer.map_err(|error| match error.downcast_ref::<Problem>() {
             Some(problem) if problem.status < 500 => error,
             _ => error.context(format!("the outcome is unknown; it is safe to repeat with --id {id}")),
@@ -138,7 +149,7 @@ impl Client {
                 return Err(error);
             }
             if pause == FIRST_PAUSE {
-                crate::output::note(format_args!("{error:#}; retrying for {:?}", self.retry_for));
+                output::note(format_args!("{error:#}; retrying for {:?}", self.retry_for));
             }
             // The jitter keeps the clients of a restarted ledger from coming back all at once.
             tokio::time::sleep(asked.unwrap_or(pause).min(left).mul_f64(1.0 + fastrand::f64() / 2.0)).await;
