@@ -1,0 +1,65 @@
+//! `POST /v1/commands`
+
+use std::borrow::Cow;
+
+use axum::http::Method;
+use axum::response::Response;
+use gpuledger_schema::{Answer, Body, Code, Command, CommandId, Refusal, Reply, limits};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use crate::http::reply;
+use crate::{Access, Call, Lane, Route, intake};
+
+/// Printing this many answers takes about a millisecond.
+const INLINE_ANSWERS: usize = 1000;
+
+pub(super) fn routes() -> Vec<Route> {
+    let route = Route::new(Method::POST, super::COMMANDS, Access::Token, submit)
+        .named("submit", "Apply one command, or a batch in order and each on its own")
+        .header::<CommandId>(
+            "Idempotency-Key",
+            "The command's `id`. In a batch, those without one get `key:index`.",
+        )
+        .body::<OneOrBatch<Command, Command>>()
+        .replies::<OneOrBatch<Reply, Answer>>();
+    vec![route]
+}
+
+async fn submit(mut call: Call) -> Result<Response, Refusal> {
+    let bytes = call.bytes(limits::BODY_BYTES).await?;
+    let (app, size) = (&call.app, bytes.len());
+    let mut body = intake::parse(app, bytes).await?;
+    if let Some(key) = call.header("idempotency-key")? {
+        if matches!(&body, Body::One(command) if command.id.as_deref().is_some_and(|id| id != key)) {
+            return Err(
+                Code::InvalidCommand.because("id: it differs from the Idempotency-Key; give one of them")
+            );
+        }
+        body = intake::identify(body, key)?;
+    }
+    Ok(match body {
+        Body::One(command) => match app.ledger.submit_one(call.caller(), command, size).await {
+            Answer::Done(done) => reply::json(&done),
+            Answer::Refused(problem) => reply::problem(&problem),
+        },
+        Body::Batch(commands) => {
+            let answers = app.ledger.submit(call.caller(), commands, size).await?;
+            let lane = if answers.len() <= INLINE_ANSWERS { Lane::Inline } else { Lane::Body };
+            app.run(lane, move || reply::json(&answers)).await
+        }
+    })
+}
+
+/// Describes a body that is one value or an array.
+struct OneOrBatch<One, Item>(std::marker::PhantomData<(One, Item)>);
+
+impl<One: JsonSchema, Item: JsonSchema> JsonSchema for OneOrBatch<One, Item> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("{}OrBatch", One::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let (one, item) = (generator.subschema_for::<One>(), generator.subschema_for::<Item>());
+        json_schema!({"oneOf": [one, {"type": "array", "items": item, "minItems": 1, "maxItems": limits::BATCH_COMMANDS}]})
+    }
+}

@@ -1,0 +1,102 @@
+//! What all requests share.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use gpuledger_engine::{Ledger, Principal};
+use gpuledger_schema::{Caller, Code, Digest, Name, Refusal, Role, limits};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::budget::Budget;
+use crate::{Config, nats};
+
+/// The actor of the first admin token.
+pub(crate) const ADMIN: Name = Name::constant("admin");
+
+pub struct App {
+    pub(crate) ledger: Ledger,
+    admin: (Digest, Principal),
+    pub(crate) client_timeout: Duration,
+    pub(crate) bodies: Budget,
+    pub(crate) replies: Budget,
+    /// Turns on a blocking thread, for each lane but the inline one.
+    turns: [Arc<Semaphore>; 3],
+    pub(crate) nats: Option<nats::Status>,
+    pub(crate) connections: AtomicU64,
+    pub(crate) stopping: CancellationToken,
+    /// What a stop waits for.
+    pub(crate) tasks: TaskTracker,
+}
+
+/// Where work runs. Each lane has turns of its own, so that slow work cannot starve quick work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    /// On the async thread: quicker than a hand-over.
+    Inline,
+    /// Parsing or printing a large body.
+    Body,
+    /// One page of a list.
+    Page,
+    /// A search, or a replay of the past.
+    Search,
+}
+
+impl App {
+    pub(crate) fn new(ledger: Ledger, config: &Config) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self {
+            ledger,
+            admin: (hash(&config.admin_token), Principal::trusted(Caller::new(ADMIN, Role::Admin))),
+            client_timeout: config.client_timeout,
+            bodies: Budget::new("large requests", 2 * limits::BODY_BYTES),
+            replies: Budget::new("large replies", 256 << 20),
+            turns: [cores, 2 * cores, cores.min(4)].map(|turns| Arc::new(Semaphore::new(turns))),
+            nats: config.nats.as_ref().map(|_| nats::Status::default()),
+            connections: AtomicU64::new(0),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }
+    }
+
+    /// Only hashes are compared, so the time that it takes says nothing about a secret.
+    pub fn authenticate(&self, secret: &str) -> Result<Principal, Refusal> {
+        let (hash, (admin_hash, admin)) = (&hash(secret), &self.admin);
+        let principal = if hash == admin_hash { Some(admin.clone()) } else { self.ledger.authenticate(hash) };
+        principal.ok_or_else(|| {
+            Code::Unauthorized.because("the token is unknown or revoked; ask an admin for one")
+        })
+    }
+
+    /// Runs work that may block. It keeps its turn to the end, also if the caller hangs up.
+    pub async fn run<T: Send + 'static>(&self, lane: Lane, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let [bodies, pages, searches] = &self.turns;
+        let turns = match lane {
+            Lane::Inline => return work(),
+            Lane::Body => bodies,
+            Lane::Page => pages,
+            Lane::Search => searches,
+        };
+        let turn = turns.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        done.await.expect("blocking work runs to its end")
+    }
+}
+
+/// A fast hash is enough, since a secret is random and cannot be guessed.
+pub(crate) fn hash(secret: &str) -> Digest {
+    Digest::of(secret.as_bytes())
+}
+
+/// 192 random bits, behind a prefix by which scanners can find a leaked token.
+pub fn new_secret() -> String {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).expect("the operating system has randomness");
+    format!("gpl_{}", hex::encode(bytes))
+}
