@@ -1,10 +1,10 @@
 //! The `gpuledger` binary: the server, and a client of it.
-#![allow(dead_code)]
 
 mod audit;
 mod client;
 mod cluster;
 mod commands;
+mod demo;
 mod describe;
 mod exit;
 mod leaks;
@@ -73,6 +73,7 @@ impl Context {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Demo),
     #[command(flatten)]
     Serve(serve::Command),
     Leaks(leaks::Leaks),
@@ -101,6 +102,7 @@ enum Command {
 impl Command {
     async fn run(self, context: &Context) -> Result<Exit> {
         match self {
+            Self::Demo(demo) => demo.run().await,
             Self::Serve(command) => command.run(context).await,
             Self::Leaks(command) => command.run(context).await,
             Self::Change(command) => command.run(context).await,

@@ -130,10 +130,6 @@ impl Reader {
             && let Ok(Ok(Some(line))) = timeout(SILENCE, lines.next_line()).await
         {
             let Some(data) = line.strip_prefix("data:") else { continue };
-            // The ledger may end a stream with its reason, which the next attempt gets as a refusal.
-            if serde_json::from_str::<Problem>(data).is_ok() {
-                break;
-            }
             let event: EventView = serde_json::from_str(data)?;
             if self.json { output::json_line(&event) } else { output::line(streamed(&event)) }?;
             (self.query.after, self.query.epoch) = (Some(event.seq), Some(event.epoch));
