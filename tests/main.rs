@@ -4,9 +4,13 @@
 mod harness;
 
 mod audit;
+mod cli;
 mod cluster;
 mod console;
+mod crash;
 mod endurance;
 mod fabric_api;
+mod promises;
 mod server;
 mod sources;
+mod story;

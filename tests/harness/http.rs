@@ -112,13 +112,28 @@ impl Api {
         }
     }
 
+    /// Every view of the fabric `east`, less what grows with the clock.
+    #[track_caller]
+    pub(crate) fn views(&self) -> Value {
+        let names = ["tenants", "servers", "devices", "ports", "allocations", "findings", "sources"];
+        let mut views =
+            Value::from_iter(names.map(|name| (name, self.list(&format!("/v1/fabrics/east/{name}")))));
+        for finding in views["findings"].as_array_mut().unwrap() {
+            finding["gpuHours"].take();
+        }
+        views["fabric"] = self.get("/v1/fabrics/east").ok();
+        views
+    }
+
     /// Creates the fabric `east` with no grace, servers of 8 H100s from `hgx-01` on, and these tenants.
     #[track_caller]
     pub(crate) fn fleet(&self, planes: &[&str], servers: usize, tenants: &[&str]) {
         self.command(json!({"type": "createFabric", "planes": planes, "graceSeconds": 0})).ok();
         let server = |n| json!({"name": format!("hgx-{n:02}"), "gpus": 8, "model": "NVIDIA H100 80GB HBM3"});
-        let servers: Value = (1..=servers).map(server).collect();
-        self.command(json!({"type": "sync", "source": "cmdb", "servers": servers})).ok();
+        if servers > 0 {
+            let servers: Value = (1..=servers).map(server).collect();
+            self.command(json!({"type": "sync", "source": "cmdb", "servers": servers})).ok();
+        }
         for tenant in tenants {
             self.command(json!({"type": "createTenant", "tenant": tenant})).ok();
         }
