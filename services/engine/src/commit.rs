@@ -19,6 +19,8 @@ pub(crate) trait Append: Send {
 /// Why the writer must drop all that it has not committed. Whether the last append stands is unknown.
 #[derive(Debug)]
 pub(crate) enum Halt {
+    /// Another node may have written since.
+    Deposed,
     Failed(Error),
 }
 
@@ -28,9 +30,13 @@ impl From<gpuledger_store::Error> for Halt {
     }
 }
 
-impl From<Halt> for Error {
-    fn from(Halt::Failed(error): Halt) -> Self {
-        error
+impl Halt {
+    /// An error, unless the node can go on as a follower.
+    pub(crate) fn fatal(self) -> Result<(), Error> {
+        match self {
+            Self::Deposed => Ok(()),
+            Self::Failed(error) => Err(error),
+        }
     }
 }
 

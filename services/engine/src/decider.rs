@@ -26,10 +26,8 @@ pub(crate) struct Group {
     pub(crate) state: Option<State>,
 }
 
-pub(crate) struct Decider<'a> {
-    store: &'a Store,
-    /// The ids of committed records.
-    ids: &'a mut Ids,
+pub(crate) struct Decider {
+    store: Arc<Store>,
     /// Ahead of the readers' state by all that is not yet committed.
     state: State,
     up_since: Time,
@@ -51,14 +49,13 @@ pub(crate) struct Decider<'a> {
     last_read: Option<Arc<Record>>,
 }
 
-impl<'a> Decider<'a> {
-    /// `state` and `ids` must be those of the store's head.
-    pub(crate) fn new(store: &'a Store, ids: &'a mut Ids, state: State, clock: Time) -> Self {
+impl Decider {
+    /// `state` must be that of the store's head.
+    pub(crate) fn new(store: Arc<Store>, state: State, clock: Time) -> Self {
         let tip = store.head();
         let now = clock.max(tip.time);
         Self {
             store,
-            ids,
             state,
             up_since: now,
             now,
@@ -99,6 +96,7 @@ impl<'a> Decider<'a> {
     /// Takes one step of a job, and further ones while `more` allows. An unfinished job is given back.
     pub(crate) fn serve(
         &mut self,
+        ids: &mut Ids,
         mut job: Job,
         mut more: impl FnMut() -> bool,
     ) -> Result<Option<Job>, Error> {
@@ -108,7 +106,7 @@ impl<'a> Decider<'a> {
             Request::Commands(commands) => {
                 while let Some(command) = commands.pop_front() {
                     job.answers.push(match allowed.clone().and(command) {
-                        Ok(command) => self.decide(caller, &command)?,
+                        Ok(command) => self.decide(ids, caller, &command)?,
                         Err(refusal) => refusal.into(),
                     });
                     if !commands.is_empty() && !more() {
@@ -132,7 +130,7 @@ impl<'a> Decider<'a> {
         Ok(None)
     }
 
-    fn decide(&mut self, caller: &Caller, command: &Checked) -> Result<Answer, Error> {
+    fn decide(&mut self, ids: &mut Ids, caller: &Caller, command: &Checked) -> Result<Answer, Error> {
         // Before the id is looked up, so that nobody learns of commands that they may not send.
         if let Err(refusal) = permit(caller, Need::Command(command)) {
             return Ok(refusal.into());
@@ -140,7 +138,7 @@ impl<'a> Decider<'a> {
         let receipt = receipt(caller, command);
         let key = receipt.as_ref().map(|receipt| receipt.key(&command.fabric));
         if let Some((receipt, key)) = receipt.zip(key)
-            && let Some(number) = self.record_of(&key)?
+            && let Some(number) = self.record_of(ids, &key)?
         {
             return self.answer_again(caller, command, &receipt, number);
         }
@@ -160,10 +158,10 @@ impl<'a> Decider<'a> {
         Ok(executed.answer)
     }
 
-    fn record_of(&mut self, key: &Digest) -> Result<Option<u64>, Error> {
+    fn record_of(&self, ids: &mut Ids, key: &Digest) -> Result<Option<u64>, Error> {
         match self.open_ids.get(key).or_else(|| self.syncing_ids.get(key)) {
             Some(&number) => Ok(Some(number)),
-            None => self.ids.find(key),
+            None => ids.find(key),
         }
     }
 
@@ -236,11 +234,11 @@ impl<'a> Decider<'a> {
     }
 
     /// Notes that the closed group is committed.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn settle(&mut self, ids: &mut Ids) {
         let records = mem::take(&mut self.syncing);
         if let Some(last) = records.last() {
             let bytes = records.iter().map(|record| record.stored().len()).sum();
-            self.ids.learn(last.head(), bytes, self.syncing_ids.drain());
+            ids.learn(last.head(), bytes, self.syncing_ids.drain());
         }
     }
 }

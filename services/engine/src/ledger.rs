@@ -8,21 +8,19 @@ use gpuledger_schema::{Answer, Checked, Digest, Name, NewToken, Refusal, Seq, Ti
 use gpuledger_store::Store;
 use tokio::sync::watch;
 
-use crate::job::{Job, Request, Response, outcome_unknown};
+use crate::cluster::Cluster;
+use crate::job::{Request, Response, outcome_unknown};
 use crate::node::Node;
 use crate::{ClusterStatus, Events, Metrics, Principal};
 
 /// Once a call has queued a command, the writer sees it through even if the caller goes away.
 #[derive(Clone)]
 pub struct Ledger {
-    node: Arc<Node>,
+    pub(crate) node: Arc<Node>,
+    pub(crate) cluster: Option<Arc<Cluster>>,
 }
 
 impl Ledger {
-    pub(crate) fn new(node: Arc<Node>) -> Self {
-        Self { node }
-    }
-
     pub fn authenticate(&self, hash: &Digest) -> Option<Principal> {
         self.peek(|state| Principal::of_token(state, hash))
     }
@@ -80,9 +78,14 @@ impl Ledger {
         if !matches!(request, Request::RevokeToken(_)) {
             self.node.check_disk()?;
         }
-        let (job, response) = Job::new(principal.clone(), request, body_bytes);
-        self.node.queue.push(job)?;
-        response.await.unwrap_or_else(|_| Err(outcome_unknown()))
+        match self.following() {
+            Some(cluster) => Box::pin(cluster.forward(principal.clone(), request, body_bytes)).await,
+            None => self.node.call(principal.clone(), request, body_bytes).await,
+        }
+    }
+
+    fn following(&self) -> Option<&Cluster> {
+        self.cluster.as_deref().filter(|_| !*self.node.leading.borrow())
     }
 
     /// A copy of the committed state, for a slow read. Making it is free, but the next writes then copy what
@@ -123,7 +126,11 @@ impl Ledger {
     /// Says why commands would be refused just now.
     pub fn ready(&self) -> Result<(), Refusal> {
         self.node.check_disk()?;
-        self.node.queue.check()
+        self.cluster.as_deref().map_or(Ok(()), Cluster::check_quorum)?;
+        match self.following() {
+            Some(cluster) => cluster.leader().map(drop),
+            None => self.node.queue.check(),
+        }
     }
 
     /// Whether this node decides the commands, as a single node always does.
@@ -133,7 +140,7 @@ impl Ledger {
 
     /// None on a single node.
     pub fn cluster(&self) -> Option<ClusterStatus> {
-        None
+        self.cluster.as_deref().map(Cluster::status)
     }
 
     pub fn metrics(&self) -> Metrics {
@@ -141,6 +148,7 @@ impl Ledger {
         Metrics {
             queued_bytes: self.node.queue.bytes() as u64,
             free_disk_bytes: self.node.free_disk.load(Relaxed),
+            replica_lag: self.cluster.as_deref().map_or(0, Cluster::lag),
             ..counts
         }
     }

@@ -17,12 +17,16 @@ mod queue;
 mod upkeep;
 mod writer;
 
+#[cfg(test)]
+mod simulation;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
-pub use cluster::{ClusterStatus, NodeStatus};
+pub use cluster::{ClusterStatus, NodeStatus, init_cluster};
+use commit::Halt;
 pub use events::Events;
 use gpuledger_schema::{Code, Entry, Epoch, LedgerId, Time};
 use gpuledger_store::{Draft, Head, Store};
@@ -32,6 +36,7 @@ pub use metrics::{Histogram, Metrics};
 use node::Node;
 pub use past::{each_record, state_after, state_at};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -73,40 +78,48 @@ pub enum Error {
 
 /// Owns the threads of a running ledger. Dropping it answers the commands that wait, and stops them.
 pub struct Engine {
-    node: Arc<Node>,
+    ledger: Ledger,
     failures: UnboundedReceiver<Error>,
     /// Dropped to end the upkeep.
     running: Option<Sender<()>>,
     threads: Vec<JoinHandle<()>>,
+    /// Those of a cluster, which end with it.
+    _tasks: JoinSet<()>,
 }
 
 impl Engine {
     /// Locks the data folder, recovers the state from it, and starts to take commands.
     pub fn open(config: Config) -> Result<Self, Error> {
         let store = Store::open(&config.data)?;
+        cluster::refuse_member(&store)?;
         if store.head().number == 0 {
-            store.append(&[first_record()])?;
+            store.append(&[first_record(LedgerId(random()))])?;
         }
         let (node, mut ids) = Node::recover(store, config)?;
         node.queue.open();
         node.leading.send_replace(true);
-        Ok(Self::start(node, move |node| writer::run(node, &mut ids, &mut &*node.store).map_err(Error::from)))
+        let write = move |node: &Node| writer::run(node, &mut ids, &mut &*node.store).or_else(Halt::fatal);
+        Ok(Self::start(Ledger { node: Arc::new(node), cluster: None }, JoinSet::new(), write))
     }
 
-    fn start(node: Node, write: impl FnOnce(&Node) -> Result<(), Error> + Send + 'static) -> Self {
-        let node = Arc::new(node);
+    fn start(
+        ledger: Ledger,
+        tasks: JoinSet<()>,
+        write: impl FnOnce(&Node) -> Result<(), Error> + Send + 'static,
+    ) -> Self {
         let (failed, failures) = unbounded_channel();
         let (running, stopped) = mpsc::channel();
         let upkeep = move |node: &Node| {
             upkeep::run(node, &stopped);
             Ok(())
         };
-        let threads = vec![spawn("writer", &node, &failed, write), spawn("upkeep", &node, &failed, upkeep)];
-        Self { node, failures, running: Some(running), threads }
+        let node = &ledger.node;
+        let threads = vec![spawn("writer", node, &failed, write), spawn("upkeep", node, &failed, upkeep)];
+        Self { ledger, failures, running: Some(running), threads, _tasks: tasks }
     }
 
     pub fn ledger(&self) -> Ledger {
-        Ledger::new(self.node.clone())
+        self.ledger.clone()
     }
 
     /// Completes if the engine cannot go on. It takes no more commands, and the process should end.
@@ -123,7 +136,10 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.node.queue.end(Code::Unavailable.because("the ledger is stopping; retry with the same id"));
+        self.ledger
+            .node
+            .queue
+            .end(Code::Unavailable.because("the ledger is stopping; retry with the same id"));
         self.running = None;
         for thread in self.threads.drain(..) {
             thread.join().ok();
@@ -153,9 +169,9 @@ fn spawn(
 }
 
 /// The record with which a new ledger begins.
-fn first_record() -> gpuledger_store::Record {
+fn first_record(ledger: LedgerId) -> gpuledger_store::Record {
     let mut draft = Draft::new(&Head::default(), Time::now());
-    let entry = Entry::EpochStarted { ledger: LedgerId(random()), epoch: Epoch(random()) };
+    let entry = Entry::EpochStarted { ledger, epoch: Epoch(random()) };
     draft.push(entry).expect("it is small");
     draft.seal()
 }

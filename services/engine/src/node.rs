@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use tokio::sync::watch;
 
 use crate::decider::LARGE_RECORD_BYTES;
+use crate::job::{Job, Principal, Request, Response, outcome_unknown};
 use crate::metrics::Meter;
 use crate::past::{self, Pace};
 use crate::queue::Queue;
@@ -105,15 +106,30 @@ impl Node {
         drop(old);
     }
 
+    /// Queues a request for this node's own writer.
+    pub(crate) async fn call(
+        &self,
+        principal: Principal,
+        request: Request,
+        body_bytes: usize,
+    ) -> Result<Response, Refusal> {
+        let (job, response) = Job::new(principal, request, body_bytes);
+        self.queue.push(job)?;
+        response.await.unwrap_or_else(|_| Err(outcome_unknown()))
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.free_disk.load(Relaxed) >= self.config.disk_reserve
+    }
+
     pub(crate) fn check_disk(&self) -> Result<(), Refusal> {
-        let (free, reserve) = (self.free_disk.load(Relaxed), self.config.disk_reserve);
-        if free >= reserve {
+        if self.has_room() {
             return Ok(());
         }
         Err(Code::Unavailable.because(format!(
             "the disk has {} MiB free, below the reserve of {} MiB; commands resume when there is room",
-            free >> 20,
-            reserve >> 20,
+            self.free_disk.load(Relaxed) >> 20,
+            self.config.disk_reserve >> 20,
         )))
     }
 }

@@ -61,6 +61,8 @@ impl Queue {
         }
         (inner.steps, inner.bytes) = (0, 0);
         inner.jobs.clear();
+        drop(inner);
+        self.nudge();
     }
 
     /// Takes no more jobs, for good. The writer still finishes those that wait.
@@ -73,6 +75,14 @@ impl Queue {
         self.inner.lock().gate.check()
     }
 
+    /// Refuses only once it has ended.
+    pub(crate) fn check_running(&self) -> Result<(), Refusal> {
+        match &self.inner.lock().gate {
+            Gate::Ended(why) => Err(why.clone()),
+            Gate::Open | Gate::Closed => Ok(()),
+        }
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.inner.lock().bytes
     }
@@ -82,7 +92,7 @@ impl Queue {
         inner.gate.check()?;
         // An empty queue takes any job, so that the largest is never refused for good.
         if inner.bytes > 0 && inner.bytes + job.bytes > self.most_bytes {
-            return Err(Code::Unavailable.because("too many commands are waiting; retry with the same id"));
+            return Err(overloaded());
         }
         inner.bytes += job.bytes;
         inner.steps += job.steps().max(1);
@@ -128,4 +138,8 @@ impl Gate {
             Self::Ended(why) => Err(why.clone()),
         }
     }
+}
+
+pub(crate) fn overloaded() -> Refusal {
+    Code::Unavailable.because("too many commands are waiting; retry with the same id")
 }

@@ -28,7 +28,7 @@ const HEAVY_STEP_BYTES: usize = 256 << 10;
 /// The wall clock may step while the writer sleeps towards a timer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// Writes until the queue ends and all in it is answered.
+/// Writes until the queue is closed and all in it is answered.
 pub(crate) fn run(node: &Node, ids: &mut Ids, log: &mut dyn Append) -> Result<(), Halt> {
     let log = Mutex::new(log);
     let commit = |group| commit(node, *log.lock(), group);
@@ -47,17 +47,17 @@ pub(crate) fn run(node: &Node, ids: &mut Ids, log: &mut dyn Append) -> Result<()
         // Owned here, so that leaving ends the committer.
         let to_commit = to_commit;
 
-        let mut writer = Writer::new(Decider::new(&node.store, ids, node.state(), Time::now()));
+        let mut writer = Writer::new(Decider::new(node.store.clone(), node.state(), Time::now()));
         let (mut syncing, mut open) = (false, true);
         while open || syncing || !writer.is_idle() {
             let (steps, timeout) = writer.sleep(syncing);
             open = node.queue.take(&mut writer.freed_bytes, steps, timeout, &mut writer.jobs);
             if let Ok(result) = results.try_recv() {
                 result?;
-                writer.decider.settle();
+                writer.decider.settle(ids);
                 syncing = false;
             }
-            writer.decide()?;
+            writer.decide(ids)?;
             if !syncing && writer.decider.has_group() {
                 syncing = writer.steps >= FEW_STEPS || !writer.jobs.is_empty();
                 let group = writer.close_group();
@@ -65,7 +65,7 @@ pub(crate) fn run(node: &Node, ids: &mut Ids, log: &mut dyn Append) -> Result<()
                     to_commit.send(group).expect("the committer outlives the writer");
                 } else {
                     commit(group)?;
-                    writer.decider.settle();
+                    writer.decider.settle(ids);
                 }
             }
         }
@@ -73,8 +73,8 @@ pub(crate) fn run(node: &Node, ids: &mut Ids, log: &mut dyn Append) -> Result<()
     })
 }
 
-struct Writer<'a> {
-    decider: Decider<'a>,
+struct Writer {
+    decider: Decider,
     jobs: VecDeque<Job>,
     freed_bytes: usize,
     /// What has gone into the open group.
@@ -82,8 +82,8 @@ struct Writer<'a> {
     spent: Duration,
 }
 
-impl<'a> Writer<'a> {
-    fn new(decider: Decider<'a>) -> Self {
+impl Writer {
+    fn new(decider: Decider) -> Self {
         Self { decider, jobs: VecDeque::new(), freed_bytes: 0, steps: 0, spent: Duration::ZERO }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Runs the timers that are due, then serves the jobs in turn until the group is full.
-    fn decide(&mut self) -> Result<(), Halt> {
+    fn decide(&mut self, ids: &mut Ids) -> Result<(), Halt> {
         if self.is_full() {
             return Ok(());
         }
@@ -124,7 +124,7 @@ impl<'a> Writer<'a> {
         {
             let (bytes, steps, turn_ends) = (job.bytes, job.steps(), started + (self.spent - before) + TURN);
             self.steps += steps;
-            let unfinished = self.decider.serve(job, || Instant::now() < turn_ends)?;
+            let unfinished = self.decider.serve(ids, job, || Instant::now() < turn_ends)?;
             self.spent = before + started.elapsed();
             match unfinished {
                 Some(job) => self.jobs.push_back(job),

@@ -15,7 +15,7 @@ use rocksdb::{
     ReadOptions, SstFileWriter,
 };
 
-use crate::{Error, Head, Store, record};
+use crate::{Error, Head, Record, Store, record};
 
 /// Just below the size at which the map would double.
 const MAP_IDS: usize = 440_000;
@@ -90,15 +90,16 @@ impl Ids {
     /// Learns the ids of the records that were stored since the last that it knows.
     pub fn catch_up(&mut self) -> Result<(), Error> {
         let store = self.store.clone();
-        for record in store.after(self.head) {
-            let record = record?;
-            let ids = record.entries().iter().filter_map(|entry| match entry {
-                Entry::Command(command) => Some(command.receipt.as_ref()?.key(&command.fabric)),
-                _ => None,
-            });
-            self.learn(record.head(), record.stored().len(), ids.map(|key| (key, record.number())));
-        }
-        Ok(())
+        store.after(self.head).try_for_each(|record| record.map(|record| self.learn_record(&record)))
+    }
+
+    /// Takes the ids of the next synced record.
+    pub fn learn_record(&mut self, record: &Record) {
+        let ids = record.entries().iter().filter_map(|entry| match entry {
+            Entry::Command(command) => Some(command.receipt.as_ref()?.key(&command.fabric)),
+            _ => None,
+        });
+        self.learn(record.head(), record.stored().len(), ids.map(|key| (key, record.number())));
     }
 
     /// Takes the ids of the `log_bytes` of synced records that lead up to `head`.

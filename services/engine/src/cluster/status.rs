@@ -13,6 +13,8 @@ pub struct ClusterStatus {
     pub leader: Option<Name>,
     /// Whether most of the NATS servers that keep the log are in touch.
     pub quorum: bool,
+    /// How many NATS servers keep it.
+    pub replicas: usize,
     pub nodes: Vec<NodeStatus>,
 }
 
