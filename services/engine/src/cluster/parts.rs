@@ -11,6 +11,7 @@ pub(crate) struct Part<L> {
     pub(crate) bytes: Bytes,
 }
 
+const MAGIC: [u8; 4] = *b"GPUL";
 const VERSION: u8 = 1;
 const LABEL_BYTES: usize = 256;
 
@@ -25,7 +26,7 @@ pub(crate) fn split(label: impl Encode, whole: &[u8], part_bytes: usize) -> impl
     (0..count).map(move |index| {
         let bytes = &whole[index * part_bytes..whole.len().min((index + 1) * part_bytes)];
         let mut message = Vec::with_capacity(LABEL_BYTES + bytes.len());
-        let header = (VERSION, &label, index, index + 1 == count);
+        let header = (MAGIC, VERSION, &label, index, index + 1 == count);
         bincode::encode_into_std_write(header, &mut message, bincode::config::standard())
             .expect("a label is plain data");
         message.extend_from_slice(bytes);
@@ -33,13 +34,23 @@ pub(crate) fn split(label: impl Encode, whole: &[u8], part_bytes: usize) -> impl
     })
 }
 
+/// Whether no version of gpuledger sent it.
+pub(crate) fn is_stray(message: &[u8]) -> bool {
+    !message.starts_with(&MAGIC)
+}
+
 impl<L: Decode<()>> Part<L> {
     /// None if it is no part, or one of a later version.
     pub(crate) fn decode(message: &Bytes) -> Option<Self> {
         let codec = bincode::config::standard().with_limit::<LABEL_BYTES>();
-        let ((version, label, index, is_last), length): ((u8, _, _, _), _) =
+        let ((magic, version, label, index, is_last), length): (([u8; 4], u8, _, _, _), _) =
             bincode::decode_from_slice(message, codec).ok()?;
-        (version == VERSION).then(|| Self { label, index, is_last, bytes: message.slice(length..) })
+        (magic == MAGIC && version == VERSION).then(|| Self {
+            label,
+            index,
+            is_last,
+            bytes: message.slice(length..),
+        })
     }
 }
 

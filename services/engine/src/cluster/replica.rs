@@ -152,6 +152,11 @@ impl<S: Stream> Replica<S> {
         let mut new = Vec::new();
         for message in &messages {
             position += 1;
+            // It can never be deleted, so halting on it would end the cluster. The chain shows that it hides nothing.
+            if parts::is_stray(message) {
+                tracing::warn!(position, "passing over a stray message in the replicated log");
+                continue;
+            }
             self.take(message, &mut new).map_err(|cause| {
                 Error::Cluster(format!(
                     "message {position} of the replicated log does not fit this node's log: {cause}"

@@ -33,6 +33,9 @@ impl Network {
             let (after, message) = self.delayed.swap_remove(self.random.usize(..self.delayed.len()));
             self.store(after, &message);
         }
+        if self.is_faulty && self.random.u16(..2000) == 0 {
+            self.messages.push("stray".into());
+        }
         if self.is_faulty { self.random.u8(..12) } else { u8::MAX }
     }
 }

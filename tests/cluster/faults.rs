@@ -1,0 +1,182 @@
+//! Clients race for the same GPUs while nodes and NATS servers are killed, paused and cut off.
+//!
+//! Each fault strikes the leading node and the leading server. With `GPULEDGER_FAULTS=all` it strikes each node
+//! and each server in turn.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+
+use super::rig::*;
+use crate::harness::*;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Pause,
+    CutOff,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Victim {
+    Node(usize),
+    Server(usize),
+}
+
+impl Rig {
+    fn process(&mut self, victim: Victim) -> &mut Process {
+        match victim {
+            Victim::Node(index) => self.nodes[index].process(),
+            Victim::Server(index) => self.servers[index].process(),
+        }
+    }
+
+    fn switch(&self, victim: Victim) -> &Switch {
+        match victim {
+            Victim::Node(index) => &self.node_switches[index],
+            Victim::Server(index) => &self.server_switches[index],
+        }
+    }
+
+    fn strike(&mut self, fault: Fault, victim: Victim) {
+        match fault {
+            Fault::Kill => self.process(victim).kill(),
+            Fault::Pause => self.process(victim).signal("STOP"),
+            Fault::CutOff => drop(self.switch(victim).send_replace(true)),
+        }
+    }
+
+    fn heal(&mut self, fault: Fault, victim: Victim) {
+        match (fault, victim) {
+            (Fault::Kill, Victim::Node(index)) => self.nodes[index].restart(),
+            (Fault::Kill, Victim::Server(index)) => self.servers[index].restart(),
+            (Fault::Pause, _) => self.process(victim).signal("CONT"),
+            (Fault::CutOff, _) => drop(self.switch(victim).send_replace(false)),
+        }
+        self.nodes.iter_mut().for_each(|node| node.wait_for("/readyz"));
+    }
+}
+
+#[derive(Default)]
+struct Race {
+    is_over: AtomicBool,
+    /// Counts the faults, so that an answer can be told to belong to a command that was sent after one.
+    round: AtomicU64,
+    answered_round: AtomicU64,
+}
+
+impl Race {
+    /// Gives each command with its answer. One that gets none is sent again, to any node.
+    fn client(&self, number: u64, nodes: &[Api]) -> Vec<(Value, Value)> {
+        let (mut random, mut answered) = (fastrand::Rng::with_seed(number), Vec::new());
+        while !self.is_over.load(Relaxed) {
+            let command = json!({
+                "id": format!("c-{number}-{}", answered.len()),
+                "type": if random.bool() { "allocate" } else { "release" },
+                "fabric": "east",
+                "tenant": format!("t{number}"),
+                "servers": ["hgx-0"],
+                "gpuIds": [random.u8(1..=4)],
+            });
+            let round = self.round.load(Relaxed);
+            let answer = eventually("a command is answered", || {
+                let request = nodes[random.usize(..nodes.len())].request(Method::POST, "/v1/commands");
+                try_send(request.json(&command).timeout(Duration::from_secs(1)))
+                    .ok()
+                    .filter(|reply| reply.status != 503)
+            });
+            assert!(matches!(answer.status, 200 | 409), "{}", answer.text);
+            self.answered_round.fetch_max(round, Relaxed);
+            answered.push((command, answer.json));
+            thread::sleep(Duration::from_millis(10));
+        }
+        answered
+    }
+
+    fn wait_for_answers(&self) {
+        let round = self.round.fetch_add(1, Relaxed) + 1;
+        wait_until("commands flow", || self.answered_round.load(Relaxed) >= round);
+    }
+}
+
+/// Ends the race also when the test fails.
+struct Finish<'a>(&'a Race);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.is_over.store(true, Relaxed);
+    }
+}
+
+#[test]
+fn no_fault_loses_a_command_or_books_a_gpu_twice() {
+    let mut rig = Rig::start();
+    fleet(&rig.nodes[0], 1);
+    wait_for_one_head(&rig.nodes);
+    let (race, apis) = (&Race::default(), &rig.nodes.each_ref().map(Ledger::api));
+    let strikes_all = std::env::var("GPULEDGER_FAULTS").is_ok_and(|faults| faults == "all");
+    let answered: Vec<_> = thread::scope(|scope| {
+        let clients = [0, 1, 2, 3].map(|number| scope.spawn(move || race.client(number, apis)));
+        let finish = Finish(race);
+        for is_server in [false, true] {
+            for fault in [Fault::Kill, Fault::Pause, Fault::CutOff] {
+                for turn in 0..if strikes_all { 3 } else { 1 } {
+                    race.wait_for_answers();
+                    let victim = match is_server {
+                        false => Victim::Node(if strikes_all { turn } else { rig.leading_node() }),
+                        true => Victim::Server(if strikes_all { turn } else { rig.leading_server() }),
+                    };
+                    rig.strike(fault, victim);
+                    let struck = Instant::now();
+                    race.wait_for_answers();
+                    println!("{fault:?} {victim:?}: commands flowed after {:.1?}", struck.elapsed());
+                    rig.heal(fault, victim);
+                }
+            }
+        }
+        drop(finish);
+        clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
+    });
+
+    wait_for_one_head(&rig.nodes);
+    let events = rig.nodes[0].list("/v1/events");
+    let (mut holders, mut seqs) = (BTreeMap::new(), BTreeMap::new());
+    for event in events.iter().filter(|event| event["type"] == "allocated" || event["type"] == "released") {
+        assert_eq!(
+            seqs.insert(event["commandId"].to_string(), &event["seq"]),
+            None,
+            "applied twice: {event}"
+        );
+        let gpu = event["holds"][0]["gpuIds"][0].as_u64().unwrap();
+        if event["type"] == "allocated" {
+            assert_eq!(holders.insert(gpu, &event["tenant"]), None, "booked twice: {event}");
+        } else {
+            assert_eq!(holders.remove(&gpu), Some(&event["tenant"]), "{event}");
+        }
+    }
+    assert!(!seqs.is_empty());
+    for (command, answer) in &answered {
+        let expected = (answer["outcome"] == "applied").then_some(&answer["seq"]);
+        assert_eq!(seqs.remove(&command["id"].to_string()), expected, "{command} was answered {answer}");
+    }
+    assert!(seqs.is_empty(), "nobody sent {seqs:?}");
+
+    // Refusals and no-ops leave no event, but stand for their ids too.
+    for some in answered.chunks(1000) {
+        let again = insist(&rig.nodes[1], some.iter().map(|(command, _)| command.clone()).collect()).ok();
+        for ((_, first), again) in some.iter().zip(again.as_array().unwrap()) {
+            assert_has(again, json!({"replayed": true, "outcome": first["outcome"], "seq": first["seq"]}));
+        }
+    }
+
+    // One of three servers is no quorum.
+    rig.servers[..2].iter_mut().for_each(Nats::kill);
+    for node in &rig.nodes {
+        wait_until("the node is not ready", || node.get("/readyz").status == 503);
+        node.command(json!({"type": "createTenant", "tenant": "late"})).refused("UNAVAILABLE");
+        node.get("/v1/fabrics/east/tenants/t0").ok();
+    }
+}
