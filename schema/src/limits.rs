@@ -13,7 +13,7 @@ pub const AMOUNT: u64 = 1 << 53;
 /// A reason or a description.
 pub const TEXT_BYTES: usize = 4 << 10;
 /// An allocation's labels, a tenant's aliases, or the own facts of one server or device, as JSON.
-pub const FACTS_BYTES: usize = 64 << 10;
+pub const FACTS_BYTES: usize = 32 << 10;
 
 pub const SERVER_DEVICES: usize = 1024;
 /// Absent devices keep their place for the sake of history, so they have room of their own.

@@ -19,8 +19,11 @@ pub struct Synced {
     #[serde(default, skip_serializing_if = "is_default")]
     pub inventory: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval_seconds: Option<u32>,
+    /// Absent if it sent none, or one that was too old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<ReportHeader>,
-    /// Whether that report was too old or too suspect to count as evidence.
+    /// Whether its report was too old or too suspect to count as evidence.
     #[serde(default, skip_serializing_if = "is_default")]
     pub set_aside: bool,
 }
@@ -34,8 +37,6 @@ pub struct ReportHeader {
     pub covers_all: bool,
     pub shows: Shows,
     pub mode: Mode,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub interval_seconds: Option<u32>,
 }
 
 /// How the servers that a source speaks of differ from its last time, so that a repeated list costs nothing.

@@ -1,0 +1,162 @@
+//! Who may do what. Every transport asks here, and nowhere else is access decided.
+
+use gpuledger_schema::{
+    Action, Caller, Checked, Code, Command, Digest, Entry, Event, FabricName, Mode, Name, NewToken, Receipt,
+    Refusal, Role, Seq, TenantScope, Time, TokenView,
+};
+
+use crate::State;
+use crate::state::Token;
+
+/// What a caller wants to do.
+#[derive(Clone, Copy)]
+pub enum Need<'a> {
+    Command(&'a Command),
+    /// Views and events, of one fabric or of all that the caller may see. A tenant gets only its own.
+    Read(Option<&'a FabricName>),
+    /// Figures of the whole ledger: metrics, cluster status, verify.
+    Monitor,
+    /// Tokens, export and backup.
+    Administer,
+}
+
+pub fn permit(caller: &Caller, need: Need) -> Result<(), Refusal> {
+    let fabric = match need {
+        Need::Command(command) => Some(&command.fabric),
+        Need::Read(fabric) => fabric.or(caller.fabric.as_ref()),
+        Need::Monitor | Need::Administer => None,
+    };
+    if let Some(own) = caller.fabric.as_ref().filter(|&own| Some(own) != fabric) {
+        return Err(Code::Forbidden.because(format!("token {} is confined to fabric {own}", caller.name)));
+    }
+    let (allowed, may) = match caller.role {
+        Role::Admin => (true, ""),
+        Role::Operator => (!matches!(need, Need::Administer), "do all but manage tokens, export and back up"),
+        Role::Reader => (matches!(need, Need::Read(_) | Need::Monitor), "only read"),
+        Role::Source => {
+            let compares =
+                |action: &Action| matches!(action, Action::Sync(sync) if sync.mode == Mode::Compare);
+            (
+                matches!(need, Need::Command(command) if compares(&command.action)),
+                "only sync, in compare mode",
+            )
+        }
+        Role::Tenant => {
+            (tenant_may(caller, need), "only allocate, assign, renew, release and read, for its own tenant")
+        }
+    };
+    match allowed {
+        true => Ok(()),
+        false => Err(Code::Forbidden
+            .because(format!("token {} has the role {}: it may {may}", caller.name, caller.role))),
+    }
+}
+
+fn tenant_may(caller: &Caller, need: Need) -> bool {
+    let Some(own) = &caller.tenant else { return false };
+    match need {
+        Need::Command(Command { action, .. }) => {
+            matches!(action, Action::Allocate(_) | Action::Assign(_) | Action::Renew(_) | Action::Release(_))
+                && action.tenant() == Some(&own.name)
+        }
+        Need::Read(_) => true,
+        Need::Monitor | Need::Administer => false,
+    }
+}
+
+/// Whether an event may be shown. A tenant sees its own, and none of an earlier namesake's.
+pub fn may_see(caller: &Caller, fabric: &FabricName, seq: Seq, event: &Event) -> bool {
+    // Findings are the operator's business: their events carry other tenants' allocations.
+    let is_finding = matches!(
+        event,
+        Event::FindingOpened(_)
+            | Event::FindingRevised(_)
+            | Event::FindingClosed(_)
+            | Event::ReclaimRequested(_)
+    );
+    let is_own = |own: &TenantScope| !is_finding && event.tenant() == Some(&own.name) && seq >= own.id.seq();
+    permit(caller, Need::Read(Some(fabric))).is_ok() && caller.tenant.as_ref().is_none_or(is_own)
+}
+
+/// What recognises this command when it is sent again. There is none without an id.
+pub fn receipt(caller: &Caller, command: &Checked) -> Option<Receipt> {
+    let scope = caller.tenant.as_ref().map(|tenant| tenant.id);
+    Some(Receipt { id: command.id.clone()?, scope, fingerprint: command.fingerprint() })
+}
+
+/// Actors that are not tokens. No token may take their names, or the log would not say who acted.
+const RESERVED: [&str; 3] = ["admin", "nats", "ledger"];
+
+impl State {
+    /// Returns the entry to log, already applied, and a view that lacks the secret, which the domain never sees.
+    pub fn create_token(
+        &mut self,
+        at: Time,
+        caller: &Caller,
+        new: &NewToken,
+        hash: Digest,
+    ) -> Result<(Entry, TokenView), Refusal> {
+        permit(caller, Need::Administer)?;
+        let invalid = |detail: &str| Err(Code::InvalidCommand.because(detail));
+        let tenant = match (new.role, &new.fabric, &new.tenant) {
+            (Role::Tenant, Some(fabric), Some(name)) => {
+                let profile = self.fabric(fabric, caller)?.tenant(name)?.profile();
+                profile.map(|profile| TenantScope { name: name.clone(), id: profile.tenant_id })
+            }
+            (Role::Tenant, ..) => return invalid("tenant: the role tenant needs a fabric and a tenant"),
+            (_, _, Some(_)) => return invalid("tenant: only the role tenant is confined to one"),
+            (Role::Admin, Some(_), _) => {
+                return invalid("fabric: an admin cannot be confined; use the role operator");
+            }
+            _ => None,
+        };
+        let name = &new.name;
+        if RESERVED.contains(&name.as_str()) {
+            return Err(Code::AlreadyExists
+                .because(format!("{name} is the name of a built-in actor; choose another")));
+        }
+        if self.has_token(name) {
+            return Err(Code::AlreadyExists
+                .because(format!("token {name} exists; revoke it, or choose another name")));
+        }
+        let token = Caller { name: name.clone(), role: new.role, fabric: new.fabric.clone(), tenant };
+        let entry = Entry::TokenCreated { actor: caller.name.clone(), token, hash };
+        self.apply(at, &entry);
+        Ok((entry, self.tokens[&hash].view()))
+    }
+
+    /// Returns the entry to log, already applied.
+    pub fn revoke_token(&mut self, at: Time, caller: &Caller, name: &Name) -> Result<Entry, Refusal> {
+        permit(caller, Need::Administer)?;
+        if !self.has_token(name) {
+            return Err(Code::NotFound.because(format!("there is no token {name}")));
+        }
+        let entry = Entry::TokenRevoked { actor: caller.name.clone(), name: name.clone() };
+        self.apply(at, &entry);
+        Ok(entry)
+    }
+
+    /// Whose secret has this hash.
+    pub fn authenticate(&self, hash: &Digest) -> Option<&Caller> {
+        self.tokens.get(hash).map(|token| &token.caller)
+    }
+
+    /// In the order of their names.
+    pub fn tokens(&self) -> Vec<TokenView> {
+        let mut tokens: Vec<_> = self.tokens.values().map(Token::view).collect();
+        tokens.sort_by(|left, right| left.name.cmp(&right.name));
+        tokens
+    }
+
+    fn has_token(&self, name: &Name) -> bool {
+        self.tokens.values().any(|token| token.caller.name == *name)
+    }
+}
+
+impl Token {
+    fn view(&self) -> TokenView {
+        let Caller { name, role, fabric, tenant } = self.caller.clone();
+        let tenant = tenant.map(|tenant| tenant.name);
+        TokenView { name, role, fabric, tenant, created_at: self.created_at, secret: None }
+    }
+}

@@ -1,0 +1,87 @@
+//! Servers and devices.
+
+use gpuledger_schema::{DeviceFacts, ServerChange, ServerFacts, ServerName, Target, Time};
+
+use crate::state::{Fabric, ServerIx};
+
+impl Fabric {
+    pub(super) fn update_inventory(&mut self, at: Time, change: &ServerChange) {
+        let ix = self.servers.intern(&change.server);
+        if let Some(facts) = &change.facts {
+            self.index_server(ix, facts);
+        }
+        change.devices.iter().for_each(|device| self.index_device(ix, device));
+        self.change_hardware(at, ix, |hardware| {
+            hardware.retired = false;
+            if let Some(facts) = &change.facts {
+                hardware.facts = facts.clone();
+            }
+            hardware.devices.reserve_exact(change.devices.len().saturating_sub(hardware.devices.len()));
+            for device in &change.devices {
+                match hardware.devices.get_mut(usize::from(device.index)) {
+                    Some(known) => *known = device.clone(),
+                    None => hardware.devices.push(device.clone()),
+                }
+            }
+        });
+    }
+
+    fn index_server(&mut self, ix: ServerIx, facts: &ServerFacts) {
+        for alias in &self.servers[ix].hardware.facts.aliases {
+            self.server_aliases.remove(alias);
+        }
+        self.server_aliases.extend(facts.aliases.iter().map(|alias| (alias.clone(), ix)));
+        for resource in facts.resources.keys() {
+            self.resources.entry(resource.clone()).or_insert(false);
+        }
+    }
+
+    /// A UUID or GUID leads to the device that has it now, else to the one that had it last.
+    fn index_device(&mut self, ix: ServerIx, device: &DeviceFacts) {
+        let place = (ix, device.index);
+        let former = self.servers[ix].hardware.devices.get(usize::from(device.index));
+        if let Some(guid) = former.and_then(|former| former.port_guid)
+            && device.port_guid != Some(guid)
+            && self.guids.get(&guid) == Some(&place)
+        {
+            self.guids.remove(&guid);
+        }
+        if !device.absent {
+            self.uuids.extend(device.uuid.clone().map(|uuid| (uuid, place)));
+            self.guids.extend(device.port_guid.map(|guid| (guid, place)));
+        }
+        for resource in device.resources.keys() {
+            self.resources.entry(resource.clone()).or_insert(false);
+        }
+        if let Some(resource) = device.resource_name.as_ref().filter(|_| device.is_gpu()) {
+            self.resources.insert(resource.clone(), true);
+        }
+    }
+
+    /// Its devices keep their identity and quarantine, in case it returns; all else that was said of it goes.
+    pub(super) fn retire(&mut self, at: Time, server: &ServerName) {
+        let ix = self.servers.intern(server);
+        self.index_server(ix, &ServerFacts::default());
+        self.change_sights(ix, |server| server.sights.clear());
+        self.change_hardware(at, ix, |hardware| {
+            hardware.retired = true;
+            hardware.facts = ServerFacts::default();
+            for device in &mut hardware.devices {
+                (device.absent, device.gpu_id) = (true, None);
+                device.sources.clear();
+            }
+        });
+    }
+
+    pub(super) fn quarantine(&mut self, at: Time, target: &Target, on: bool) {
+        let ix = self.servers.intern(&target.server);
+        self.change_hardware(at, ix, |hardware| {
+            let devices = hardware.identify(&target.gpu_ids, &target.devices);
+            match (devices.is_empty(), on) {
+                (true, _) => hardware.server_quarantined = on,
+                (false, true) => hardware.quarantines |= &devices,
+                (false, false) => hardware.quarantines -= &devices,
+            }
+        });
+    }
+}

@@ -1,0 +1,209 @@
+//! Persistent collections, which make a copy of the whole state cost nothing.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::marker::PhantomData;
+use std::ops::{Bound, Deref, DerefMut, Index, IndexMut};
+use std::sync::Arc;
+
+use bincode::de::{BorrowDecoder, Decoder};
+use bincode::enc::Encoder;
+use bincode::error::{DecodeError, EncodeError};
+use bincode::{BorrowDecode, Decode, Encode};
+use imbl::shared_ptr::DefaultSharedPtr;
+
+pub(crate) type Map<K, V> = Storable<imbl::OrdMap<K, V>>;
+pub(crate) type Set<T> = Storable<imbl::OrdSet<T>>;
+pub(crate) type List<T> = Storable<imbl::Vector<T>>;
+/// Its order differs between runs, so nothing may be decided by iterating over it.
+pub(crate) type Lookup<K, V> =
+    Storable<imbl::GenericHashMap<K, V, foldhash::quality::RandomState, DefaultSharedPtr>>;
+
+/// Adds the `BorrowDecode` that bincode's derive asks for and `imbl` lacks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Storable<T>(T);
+
+impl<T> Deref for Storable<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Storable<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T: Encode> Encode for Storable<T> {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        self.0.encode(encoder)
+    }
+}
+
+impl<C, T: Decode<C>> Decode<C> for Storable<T> {
+    fn decode<D: Decoder<Context = C>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        T::decode(decoder).map(Self)
+    }
+}
+
+impl<'de, C, T: Decode<C>> BorrowDecode<'de, C> for Storable<T> {
+    fn borrow_decode<D: BorrowDecoder<'de, Context = C>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        Self::decode(decoder)
+    }
+}
+
+/// What a [`Table`] holds.
+pub(crate) trait Row: Clone {
+    type Name: Clone + Ord + Hash + Borrow<str>;
+
+    fn named(name: Self::Name, id: Id<Self>) -> Self;
+    fn name(&self) -> &Self::Name;
+}
+
+/// A row's number, which stands for its name everywhere else in the state.
+#[derive(Encode, Decode)]
+#[bincode(encode_bounds = "", decode_bounds = "", borrow_decode_bounds = "")]
+pub(crate) struct Id<R>(u32, PhantomData<fn() -> R>);
+
+impl<R> Id<R> {
+    pub(crate) fn number(self) -> usize {
+        self.0 as usize
+    }
+}
+
+// By hand, because the derives would ask the same of `R`.
+impl<R> Copy for Id<R> {}
+impl<R> Clone for Id<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<R> Eq for Id<R> {}
+impl<R> PartialEq for Id<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+impl<R> Ord for Id<R> {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+impl<R> PartialOrd for Id<R> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Rows that are found by name once and by number from then on. A row is never removed.
+#[derive(Clone)]
+pub(crate) struct Table<R: Row> {
+    rows: List<Arc<R>>,
+    by_name: Lookup<R::Name, Id<R>>,
+    sorted: Map<R::Name, Id<R>>,
+}
+
+impl<R: Row> Table<R> {
+    pub(crate) fn find(&self, name: &str) -> Option<&R> {
+        self.by_name.get(name).map(|&id| &self[id])
+    }
+
+    /// The row of this name, which is added if there is none.
+    pub(crate) fn intern(&mut self, name: &R::Name) -> Id<R> {
+        let known = self.by_name.get::<R::Name>(name).copied();
+        known.unwrap_or_else(|| self.push(|id| R::named(name.clone(), id)))
+    }
+
+    fn push(&mut self, row: impl FnOnce(Id<R>) -> R) -> Id<R> {
+        let id = Id(u32::try_from(self.rows.len()).expect("fewer than 2^32 rows fit in memory"), PhantomData);
+        let row = row(id);
+        self.by_name.insert(row.name().clone(), id);
+        self.sorted.insert(row.name().clone(), id);
+        self.rows.push_back(Arc::new(row));
+        id
+    }
+
+    /// In the order of their numbers.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &R> {
+        self.rows.iter().map(|row| &**row)
+    }
+
+    /// In the order of their names.
+    pub(crate) fn sorted_from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a R> + use<'a, R> {
+        let start = start.map(str::to_owned);
+        self.sorted.range::<_, str>(Span(start, Bound::Unbounded)).map(|(_, &id)| &self[id])
+    }
+
+    /// The rows whose names sort next to this one: enough to suggest a near name at a fixed cost.
+    pub(crate) fn around<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a R> + use<'a, R> {
+        const REACH: usize = 32;
+        let before = self.sorted.range::<_, str>(Span(Bound::Unbounded, Bound::Excluded(name.to_owned())));
+        let before = before.rev().take(REACH).map(|(_, &id)| &self[id]);
+        before.chain(self.sorted_from(Bound::Included(name)).take(REACH))
+    }
+}
+
+/// A range of names that owns its ends, so that an iterator over it borrows only the table.
+struct Span(Bound<String>, Bound<String>);
+
+impl std::ops::RangeBounds<str> for Span {
+    fn start_bound(&self) -> Bound<&str> {
+        self.0.as_ref().map(String::as_str)
+    }
+
+    fn end_bound(&self) -> Bound<&str> {
+        self.1.as_ref().map(String::as_str)
+    }
+}
+
+impl<R: Row> Default for Table<R> {
+    fn default() -> Self {
+        Self { rows: List::default(), by_name: Lookup::default(), sorted: Map::default() }
+    }
+}
+
+impl<R: Row + PartialEq> PartialEq for Table<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl<R: Row> Index<Id<R>> for Table<R> {
+    type Output = R;
+
+    fn index(&self, id: Id<R>) -> &R {
+        &self.rows[id.number()]
+    }
+}
+
+impl<R: Row> IndexMut<Id<R>> for Table<R> {
+    fn index_mut(&mut self, id: Id<R>) -> &mut R {
+        Arc::make_mut(&mut self.rows[id.number()])
+    }
+}
+
+impl<R: Row + Encode> Encode for Table<R> {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        self.rows.encode(encoder)
+    }
+}
+
+impl<C, R: Row + Decode<C>> Decode<C> for Table<R> {
+    fn decode<D: Decoder<Context = C>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        let mut table = Self::default();
+        for _ in 0..usize::decode(decoder)? {
+            let row = R::decode(decoder)?;
+            table.push(|_| row);
+        }
+        Ok(table)
+    }
+}
+
+impl<'de, C, R: Row + Decode<C>> BorrowDecode<'de, C> for Table<R> {
+    fn borrow_decode<D: BorrowDecoder<'de, Context = C>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        Self::decode(decoder)
+    }
+}

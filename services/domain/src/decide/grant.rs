@@ -1,0 +1,242 @@
+//! `allocate`, `assign` and `renew`.
+
+use gpuledger_schema::{
+    Allocate, AllocationId, Assign, Attachment, Code, Event, GpuId, Grant, Plane, Refusal, Renew, ServerName,
+    Terms, Time,
+};
+use smallvec::SmallVec;
+
+use super::{Decision, Draft, runs};
+use crate::state::{DeviceSet, Holding, Lot, Server, ServerIx, Tenant, TenantIx};
+use crate::usage::{WHOLE, weight};
+
+/// What is to be granted on one server.
+pub(crate) type Pick = (ServerIx, Holding);
+type Picks = SmallVec<[Pick; 1]>;
+
+impl Draft<'_> {
+    pub(super) fn allocate(&mut self, fields: &Allocate) -> Decision {
+        let fabric = &*self.fabric;
+        let tenant = fabric.tenant(&fields.tenant)?;
+        let planes = fabric.check_planes(fields.planes.unwrap_or(fabric.planes()))?;
+        let expires_at = self.lease(fields.ttl_seconds, fields.expires_at)?;
+        let picks = match (&fields.want, &fields.servers) {
+            (Some(want), _) => fabric.pick(tenant, want, planes)?.into(),
+            (None, servers) => {
+                // An attachment is a hold on `compute`, unless the fabric has no such plane to leave out.
+                let attaches = planes.contains(Plane::Compute) || planes == fabric.planes();
+                if fields.shared && !attaches {
+                    return Err(
+                        Code::InvalidCommand.because("planes: a shared attachment is a hold on compute")
+                    );
+                }
+                let (gpu_ids, attachment) = match (fields.gpu_ids.as_deref(), fields.shared) {
+                    (gpu_ids, true) => (gpu_ids.or(Some(&[])), Some(Attachment::Shared)),
+                    (None, false) => (None, attaches.then_some(Attachment::Dedicated)),
+                    (gpu_ids, false) => (gpu_ids, None),
+                };
+                let shape = |gpus: &DeviceSet| Holding::of_units(gpus, planes).attached(attachment);
+                self.by_name(servers.as_deref().unwrap_or_default(), gpu_ids, shape)?
+            }
+        };
+        let terms = Terms { labels: fields.labels.clone(), expires_at, ..Terms::default() };
+        self.grant(tenant.ix, picks, terms, Event::Allocated)
+    }
+
+    pub(super) fn assign(&mut self, fields: &Assign) -> Decision {
+        let fabric = &*self.fabric;
+        let tenant = fabric.tenant(&fields.tenant)?;
+        let planes = fabric.check_planes(fields.planes.unwrap_or(fabric.planes().east_west()))?;
+        if planes.is_empty() {
+            let detail = format!(
+                "fabric {} has no infiniband or nvlink plane, so no ports; use allocate",
+                fabric.name
+            );
+            return Err(Code::NoSuchPlane.because(detail));
+        }
+        let expires_at = self.lease(fields.ttl_seconds, fields.expires_at)?;
+        let picks =
+            self.by_name(&fields.servers, fields.gpu_ids.as_deref(), |gpus| Holding::of_units(gpus, planes))?;
+        let terms = Terms {
+            labels: fields.labels.clone(),
+            expires_at,
+            membership: fields.membership,
+            adopted_from: None,
+        };
+        self.grant(tenant.ix, picks, terms, Event::Assigned)
+    }
+
+    /// The same slots, or all, of each named server.
+    fn by_name(
+        &self,
+        servers: &[ServerName],
+        gpu_ids: Option<&[GpuId]>,
+        shape: impl Fn(&DeviceSet) -> Holding,
+    ) -> Decision<Picks> {
+        let mut picks = Picks::new();
+        for name in servers {
+            let server = self.fabric.server(name)?;
+            let holding = shape(
+                &gpu_ids
+                    .map_or_else(|| Ok(server.hardware.slotted.clone()), |slots| server.gpus_in(slots))?,
+            );
+            if holding.is_empty() {
+                return Err(
+                    Code::DeviceNotFound.because(format!("{name} has no GPUs; sync them as inventory first"))
+                );
+            }
+            picks.push((server.ix, holding));
+        }
+        // Two names may be one server's.
+        picks.sort_by(|(left, _), (right, _)| {
+            self.fabric.servers[*left].name.cmp(&self.fabric.servers[*right].name)
+        });
+        picks.dedup_by_key(|(server, _)| *server);
+        Ok(picks)
+    }
+
+    /// Grants what the tenant does not hold yet, if others, the gate and its quota allow it all.
+    fn grant(
+        &mut self,
+        tenant: TenantIx,
+        mut picks: Picks,
+        terms: Terms,
+        event: fn(Grant) -> Event,
+    ) -> Decision {
+        let mut already = None;
+        let mut growth = 0;
+        for (ix, wanted) in &mut picks {
+            let server = &self.fabric.servers[*ix];
+            let mut held = server.holding(tenant);
+            let whole = server.lots_of(tenant).find(|lot| wanted.clone().without(&lot.holding).is_empty());
+            let whole = whole.map(|lot| lot.allocation);
+            already = Some(whole.filter(|_| already.is_none_or(|same| same == whole)));
+
+            // Amounts add to what is held; units and attachments cannot be held twice.
+            let amounts = std::mem::take(&mut wanted.amounts);
+            wanted.remove(&held);
+            wanted.amounts = amounts;
+            if !wanted.is_empty() {
+                self.admit(server, tenant, wanted)?;
+                let before = weight(&server.hardware, &held);
+                held.add(wanted);
+                growth += weight(&server.hardware, &held) - before;
+            }
+        }
+        check_quota(&self.fabric.tenants[tenant], growth)?;
+        picks.retain(|(_, wanted)| !wanted.is_empty());
+        self.already = already.flatten();
+        self.emit_grant(tenant, self.next_id(AllocationId::new), &picks, terms, event);
+        Ok(())
+    }
+
+    /// Refuses what another tenant holds, and what the gate stops.
+    pub(super) fn admit(&self, server: &Server, tenant: TenantIx, wanted: &Holding) -> Decision {
+        if let Some(lot) = server.blocker(tenant, wanted) {
+            return Err(self.taken(server, lot, wanted));
+        }
+        let devices = if wanted.is_dedicated() { server.hardware.slotted.clone() } else { wanted.devices() };
+        self.fabric.gate(server, Some(tenant), &devices).admit(&devices, self.discreet)
+    }
+
+    fn taken(&self, server: &Server, lot: &Lot, wanted: &Holding) -> Refusal {
+        let (name, clash) = (&server.name, lot.holding.devices() & &wanted.devices());
+        let (holder, allocation) = match self.discreet {
+            true => ("another tenant", String::new()),
+            false => {
+                (self.fabric.tenants[lot.tenant].name.as_str(), format!(" (allocation {})", lot.allocation))
+            }
+        };
+        let blocker = if lot.holding.is_dedicated() {
+            format!("{name} is dedicated to {holder}")
+        } else if clash.is_empty() {
+            format!("{name} cannot be dedicated while {holder} has a hold on it")
+        } else {
+            format!(
+                "{holder} holds {} of {name}",
+                super::some_of(clash.iter().map(|gpu| server.hardware.describe(gpu)))
+            )
+        };
+        Code::GpuAlreadyAllocated
+            .because(format!("{blocker}{allocation}; ask for others, or have them release it"))
+    }
+
+    /// Records a grant that is already allowed.
+    pub(super) fn emit_grant(
+        &mut self,
+        tenant: TenantIx,
+        allocation: AllocationId,
+        picks: &[Pick],
+        terms: Terms,
+        event: fn(Grant) -> Event,
+    ) {
+        let mut holds = Vec::with_capacity(picks.len());
+        picks
+            .iter()
+            .for_each(|(server, holding)| self.fabric.servers[*server].write_holds(holding, &mut holds));
+        for holds in runs(holds).filter(|holds| !holds.is_empty()) {
+            let tenant = self.fabric.tenants[tenant].name.clone();
+            self.emit(event(Grant { tenant, allocation, holds, terms: terms.clone() }));
+        }
+    }
+
+    pub(super) fn renew(&mut self, fields: &Renew) -> Decision {
+        let (tenant, id) = (self.fabric.tenant(&fields.tenant)?, fields.allocation);
+        let Some(allocation) =
+            self.fabric.allocations.get(&id).filter(|allocation| allocation.tenant == tenant.ix)
+        else {
+            let detail =
+                format!("{} has no current allocation {id}; if it has ended, allocate again", tenant.name);
+            return Err(Code::NotFound.because(detail));
+        };
+        let end = self.lease(fields.ttl_seconds, fields.expires_at)?;
+        self.already = Some(id);
+        if let Some(expires_at) = end.filter(|_| end != allocation.terms.expires_at) {
+            self.emit(Event::Renewed { tenant: fields.tenant.clone(), allocation: id, expires_at });
+        }
+        Ok(())
+    }
+
+    fn lease(&self, ttl_seconds: Option<u32>, expires_at: Option<Time>) -> Decision<Option<Time>> {
+        match expires_at {
+            Some(end) if end <= self.at => {
+                Err(Code::InvalidCommand
+                    .because(format!("expiresAt: {end} has passed; it is now {}", self.at)))
+            }
+            end => Ok(end.or(ttl_seconds.map(|seconds| self.at.plus_seconds(seconds)))),
+        }
+    }
+}
+
+impl Holding {
+    pub(crate) fn attached(mut self, attachment: Option<Attachment>) -> Self {
+        self.attachment = attachment;
+        self
+    }
+}
+
+impl Server {
+    /// A lot of another tenant that rules out these holds. Only shares of a GPU may belong to several.
+    pub(crate) fn blocker(&self, tenant: TenantIx, wanted: &Holding) -> Option<&Lot> {
+        self.lots.iter().filter(|lot| lot.tenant != tenant).find(|Lot { holding: theirs, .. }| {
+            wanted.is_dedicated()
+                || theirs.is_dedicated()
+                || theirs.devices().overlaps(&wanted.gpus())
+                || theirs.gpus().overlaps(&wanted.drawn_on())
+        })
+    }
+}
+
+/// Only growth is refused, so a tenant that is over its quota can still add ports to GPUs that it holds.
+fn check_quota(tenant: &Tenant, growth: u64) -> Decision {
+    let Some(quota) = tenant.profile().and_then(|profile| profile.max_gpus_allowed) else { return Ok(()) };
+    let (held, _) = tenant.meters.held();
+    if growth == 0 || u128::from(held + growth) <= u128::from(quota) * u128::from(WHOLE) {
+        return Ok(());
+    }
+    let [held, growth] = [held, growth].map(|weight| (weight as f64 / WHOLE as f64 * 1e4).round() / 1e4);
+    Err(Code::QuotaExceeded.because(format!(
+        "{} holds {held} of {quota} GPUs and asks for {growth} more; release some, or raise maxGpusAllowed",
+        tenant.name
+    )))
+}

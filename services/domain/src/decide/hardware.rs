@@ -1,0 +1,145 @@
+//! What operators do to hardware: `quarantine`, `replaceGpu` and `retire`.
+
+use gpuledger_schema::{Code, Event, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire, Target, UnitState};
+use itertools::Itertools;
+
+use super::release::{Cut, Cuts, all_planes};
+use super::{Decision, Draft, some_of};
+use crate::state::{DeviceSet, Holding, Place, Server, not_found};
+
+impl Draft<'_> {
+    pub(super) fn quarantine(&mut self, fields: &Quarantine, on: bool) -> Decision {
+        let server = self.fabric.server(&fields.server)?;
+        let (ix, hardware) = (server.ix, &server.hardware);
+        let devices = match (&fields.gpu_ids, &fields.device) {
+            (Some(slots), _) => server.gpus_in(slots)?,
+            (None, Some(name)) => {
+                let known = hardware.devices.iter().map(|device| device.name.as_str());
+                let by_uuid = hardware.devices.iter().find(|device| device.uuid.as_ref() == Some(name));
+                let device = hardware.device_named(name).or(by_uuid.map(|device| device.index));
+                let unknown =
+                    || not_found(Code::DeviceNotFound, "device", name, known, "list the server's devices");
+                DeviceSet::from_iter([device.ok_or_else(unknown)?])
+            }
+            (None, None) => DeviceSet::EMPTY,
+        };
+        let changing = if on { &devices - &hardware.quarantines } else { &devices & &hardware.quarantines };
+        if !changing.is_empty() || (devices.is_empty() && hardware.server_quarantined != on) {
+            let target = target(server, &changing);
+            self.emit(if on { Event::Quarantined(target) } else { Event::Unquarantined(target) });
+        }
+
+        let hardware = self.fabric.servers[ix].hardware.clone();
+        let still =
+            if devices.is_empty() { hardware.quarantines.clone() } else { &hardware.quarantined & &devices };
+        if !on {
+            let devices = still.iter().map(|device| hardware.describe(device));
+            self.warn_of("another quarantine, which was not named, still applies to", devices);
+        }
+        Ok(())
+    }
+
+    pub(super) fn replace_gpu(&mut self, ReplaceGpu { from, to }: &ReplaceGpu) -> Decision {
+        let (old, new) = (self.fabric.gpu_with(from)?, self.fabric.gpu_with(to)?);
+        if self.fabric.servers[old.0].others(None).devices().contains(old.1) {
+            self.move_holds(old, new, true)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the holds on one GPU to another, each within its allocation. A GPU that has only moved to another
+    /// server is the same hardware, and keeps its holds whatever its health: then `gated` is off.
+    pub(super) fn move_holds(&mut self, (from, old): Place, (to, new): Place, gated: bool) -> Decision {
+        let (source, target) = (&self.fabric.servers[from], &self.fabric.servers[to]);
+        let (old_gpu, new_gpu) = (DeviceSet::from_iter([old]), DeviceSet::from_iter([new]));
+        let it = format!("{} of {}", target.hardware.describe(new), target.name);
+
+        let mut moves = Vec::new();
+        let mut all = Holding::default();
+        for lot in source.lots.iter().filter(|lot| lot.holding.devices().contains(old)) {
+            let leaving = lot.holding.part(all_planes(), Some(&old_gpu));
+            let planes = Plane::ALL.iter().copied().filter(|&plane| !leaving[plane].is_empty()).collect();
+            let mut arriving = Holding::of_units(&new_gpu, planes);
+            leaving
+                .amounts
+                .iter()
+                .for_each(|((_, name), &amount)| arriving.add_amount((Some(new), name.clone()), amount));
+            if gated || target.blocker(lot.tenant, &arriving).is_some() {
+                self.admit(target, lot.tenant, &arriving)?;
+            }
+            all.add(&arriving);
+            moves.push((
+                lot.tenant,
+                Cut { allocation: lot.allocation, server: from, holding: leaving },
+                arriving,
+            ));
+        }
+        if target.others(None).devices().contains(new) {
+            let state = UnitState::Held;
+            return Err(Code::GpuAlreadyAllocated
+                .because(format!("{it} is {state}; release it, or choose a free one")));
+        }
+        if let Some(((_, name), held)) =
+            all.amounts.iter().find(|((device, name), held)| target.hardware.offered(*device, name) < **held)
+        {
+            return Err(Code::NoFit.because(format!(
+                "{it} offers less {name} than the {held} that are held; choose a larger one"
+            )));
+        }
+
+        let uuid = |server: &Server, gpu| {
+            server.hardware.device(gpu).uuid.clone().expect("it was found by its UUID")
+        };
+        let (from_server, to_server) = (source.name.clone(), target.name.clone());
+        self.emit(Event::GpuReplaced {
+            from: uuid(source, old),
+            from_server,
+            to: uuid(target, new),
+            to_server,
+        });
+        for (tenant, cut, arriving) in &moves {
+            let terms = self.fabric.allocations[&cut.allocation].terms.clone();
+            self.emit_grant(*tenant, cut.allocation, &[(to, arriving.clone())], terms, Event::Allocated);
+        }
+        for (tenant, cut, _) in moves {
+            self.emit_release(tenant, Cuts::from([cut]), ReleaseCause::Replaced);
+        }
+        Ok(())
+    }
+
+    pub(super) fn retire(&mut self, Retire { servers, force }: &Retire) -> Decision {
+        for name in servers {
+            let server = self.fabric.server_known_as(name).map_or_else(|| self.fabric.server(name), Ok)?;
+            let (ix, name, tenants) = (server.ix, server.name.clone(), server.tenants().collect_vec());
+            if server.hardware.retired {
+                continue;
+            }
+            if !force && !tenants.is_empty() {
+                let holders = some_of(tenants.iter().map(|&tenant| &self.fabric.tenants[tenant].name));
+                let detail =
+                    format!("{name} is held by {holders}; release it, or use force to end their holds");
+                return Err(Code::StillHeld.because(detail));
+            }
+            for tenant in tenants {
+                let mut cuts = Cuts::new();
+                self.fabric.servers[ix].cut(tenant, all_planes(), &mut cuts, |lot| lot.holding.clone());
+                self.emit_release(tenant, cuts, ReleaseCause::Retired);
+            }
+            let sighted = self.fabric.servers[ix]
+                .sights
+                .iter()
+                .map(|sight| sight.tenant)
+                .sorted()
+                .dedup()
+                .collect_vec();
+            self.emit(Event::ServerRetired { server: name });
+            sighted.into_iter().for_each(|tenant| self.narrow_findings(tenant, &[ix]));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn target(server: &Server, devices: &DeviceSet) -> Target {
+    let (gpu_ids, devices) = server.hardware.name(devices);
+    Target { server: server.name.clone(), gpu_ids, devices }
+}

@@ -1,0 +1,223 @@
+//! The inventory half of `sync`, and `forgetSource`.
+
+use std::collections::BTreeSet;
+
+use gpuledger_schema::{
+    ClosureCause, Code, Condition, CoverageChange, DeviceFacts, Event, ForgetSource, Measure, Name,
+    ServerChange, ServerFacts, ServerName, ServerSpec, Time, json_len, limits,
+};
+use itertools::Itertools;
+
+use super::merge::{merge_devices, merge_facts, say};
+use super::{Decision, Draft, hardware, runs};
+use crate::state::{DeviceSet, Hardware, Place, ServerIx, lineage, not_found};
+
+impl Draft<'_> {
+    pub(super) fn list_servers(
+        &mut self,
+        source: &Name,
+        observed_at: Time,
+        specs: &[ServerSpec],
+    ) -> Decision {
+        let (mut listed, mut outdated, mut moves) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let (nothing, mut overdrawn) = (Hardware::default(), Vec::new());
+        for spec in specs {
+            let known = self.fabric.server_known_as(&spec.name);
+            let last_listed = known
+                .zip(self.fabric.sources.get(source))
+                .and_then(|(server, source)| source.listed.of(server.ix));
+            if last_listed.is_some_and(|last| last > observed_at) {
+                outdated.push(&spec.name);
+                continue;
+            }
+            let name = known.map_or(&spec.name, |server| &server.name).clone();
+            let hardware = known.map_or(&nothing, |server| &server.hardware);
+            let facts = merge_facts(hardware.facts.clone(), source, spec);
+            let devices = merge_devices(&hardware.devices, source, spec);
+            if facts.aliases != hardware.facts.aliases {
+                self.check_server_aliases(&name, &facts)?;
+            }
+            let elsewhere = |place: &&Place| known.is_none_or(|server| server.ix != place.0);
+            let present = devices.iter().filter(|device| !device.absent);
+            let arrivals = present.filter_map(|gpu| {
+                Some((*self.fabric.uuids.get(gpu.uuid.as_ref()?).filter(elsewhere)?, gpu.index))
+            });
+            let arrivals = arrivals.collect_vec();
+
+            let ix = self.change_server(&name, source, facts, devices)?;
+            if !listed.insert(ix) {
+                return Err(Code::InvalidCommand
+                    .because(format!("servers: {name} is listed twice, once by an alias")));
+            }
+            moves.extend(arrivals.into_iter().map(|(from, index)| (from, (ix, index))));
+            let server = &self.fabric.servers[ix];
+            let held = server.others(None).amounts;
+            if held
+                .iter()
+                .any(|((device, resource), &held)| held > server.hardware.offered(*device, resource))
+            {
+                overdrawn.push(name);
+            }
+        }
+        self.warn_of(&format!("source {source} has sent newer inventory, which stands, for"), outdated);
+        self.warn_of("more is held than is now offered on", overdrawn);
+        self.follow_moves(source, moves)?;
+        self.cover(source, None, &listed);
+        Ok(())
+    }
+
+    fn check_server_aliases(&self, name: &ServerName, facts: &ServerFacts) -> Decision {
+        for alias in &facts.aliases {
+            if let Ok(other) = self.fabric.server(alias)
+                && other.name != *name
+            {
+                return Err(Code::AlreadyExists.because(format!(
+                    "{name} cannot have the alias {alias}: that is server {}; if they are one machine, retire that first",
+                    other.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what differs from what is known of a server.
+    fn change_server(
+        &mut self,
+        name: &ServerName,
+        source: &Name,
+        facts: ServerFacts,
+        mut devices: Vec<DeviceFacts>,
+    ) -> Decision<ServerIx> {
+        let known = self.fabric.servers.find(name).map(|server| &server.hardware);
+        let mut is_new = known.is_none_or(|hardware| hardware.retired);
+        let mut facts =
+            Some(facts).filter(|facts| is_new || known.is_some_and(|known| known.facts != *facts));
+        let is_changed = |device: &DeviceFacts| {
+            known.and_then(|known| known.devices.get(usize::from(device.index))) != Some(device)
+        };
+        if facts.is_some() || devices.iter().any(is_changed) {
+            check_size(name, facts.as_ref(), &devices)?;
+            devices.retain(is_changed);
+            for devices in runs(devices) {
+                let change = Box::new(ServerChange {
+                    server: name.clone(),
+                    source: source.clone(),
+                    facts: facts.take(),
+                    devices,
+                });
+                self.emit(if std::mem::take(&mut is_new) {
+                    Event::ServerAdded(change)
+                } else {
+                    Event::ServerChanged(change)
+                });
+            }
+        }
+        Ok(self.fabric.servers.find(name).expect("it exists by now").ix)
+    }
+
+    /// A UUID that turns up in another server has left its old one, and takes its quarantine and holds along.
+    fn follow_moves(&mut self, source: &Name, moves: Vec<(Place, Place)>) -> Decision {
+        let (mut moved, mut stuck) = (Vec::new(), Vec::new());
+        for (from, to) in moves {
+            let old = &self.fabric.servers[from.0];
+            let (name, hardware) = (old.name.clone(), old.hardware.clone());
+            let held = old.others(None).devices().contains(from.1);
+            let uuid = hardware.device(from.1).uuid.clone().expect("it was found by its UUID");
+            if !hardware.retired {
+                let mut devices = hardware.devices.clone();
+                say(&mut devices[usize::from(from.1)], source, Condition::Absent);
+                self.change_server(&name, source, hardware.facts.clone(), devices)?;
+                moved.push(format!("{uuid} ({name} to {})", self.fabric.servers[to.0].name));
+            }
+            let still_gpu =
+                hardware.gpus.contains(from.1) && self.fabric.servers[to.0].hardware.gpus.contains(to.1);
+            let left_behind = held && !(still_gpu && self.move_holds(from, to, false).is_ok());
+            if left_behind || hardware.quarantines.contains(from.1) {
+                let target = hardware::target(&self.fabric.servers[to.0], &DeviceSet::from_iter([to.1]));
+                self.emit(Event::Quarantined(target));
+            }
+            stuck.extend(left_behind.then_some(uuid));
+        }
+        self.warn_of("these devices have moved to another server", moved);
+        self.warn_of("these are quarantined, because their holds could not move with them", stuck);
+        Ok(())
+    }
+
+    /// Records how the servers that a source speaks of differ from its last time.
+    pub(super) fn cover(&mut self, source: &Name, counter: Option<&Measure>, servers: &BTreeSet<ServerIx>) {
+        let known = self.fabric.sources.get(source);
+        let coverage =
+            known.and_then(|known| counter.map_or(Some(&known.listed), |measure| known.seen.get(measure)));
+        let recent = coverage.map(|coverage| coverage.recent.clone()).unwrap_or_default();
+        if recent.iter().eq(servers) {
+            return;
+        }
+        let name = |server: &ServerIx| self.fabric.servers[*server].name.clone();
+        let added = servers.iter().filter(|&server| !recent.contains(server)).map(name).collect();
+        let removed = recent.iter().filter(|server| !servers.contains(server)).map(name).collect();
+        let changes = runs(added)
+            .map(|added| (added, Vec::new()))
+            .chain(runs(removed).map(|removed| (Vec::new(), removed)));
+        for (added, removed) in changes.filter(|(added, removed)| added.len() + removed.len() > 0) {
+            let change = CoverageChange { source: source.clone(), counter: counter.cloned(), added, removed };
+            self.emit(Event::CoverageChanged(Box::new(change)));
+        }
+    }
+
+    pub(super) fn forget_source(&mut self, ForgetSource { source }: &ForgetSource) -> Decision {
+        if !self.fabric.sources.contains_key(source) {
+            let known = self.fabric.sources.keys().take(256).map(Name::as_str);
+            return Err(not_found(
+                Code::NotFound,
+                "source",
+                source,
+                known,
+                "it never synced, or is forgotten already",
+            ));
+        }
+        let findings = self.fabric.findings.keys().filter(|subject| subject.source.as_ref() == Some(source));
+        findings
+            .cloned()
+            .collect_vec()
+            .iter()
+            .for_each(|subject| self.close(subject, ClosureCause::SourceForgotten));
+
+        for server in self.fabric.servers.clone().iter().filter(|server| !server.hardware.retired) {
+            let (mut facts, mut devices) = (server.hardware.facts.clone(), server.hardware.devices.clone());
+            facts.sources.retain(|word| word.source != *source);
+            for device in &mut devices {
+                device.sources.retain(|word| word.source != *source);
+                // It is back if only this source missed it, another lists it, and its slot is still its own.
+                let listed = !device.sources.is_empty()
+                    && device.sources.iter().all(|word| word.says != Condition::Absent);
+                let here = |uuid| {
+                    self.fabric.uuids.get(uuid).is_none_or(|&place| place == (server.ix, device.index))
+                };
+                let seated = device.gpu_id.is_some() || !device.is_gpu();
+                device.absent &= !(listed && seated && device.uuid.as_ref().is_none_or(here));
+            }
+            self.change_server(&server.name, source, facts, devices)?;
+        }
+        self.emit(Event::SourceForgotten { source: source.clone() });
+        Ok(())
+    }
+}
+
+/// Each word is within the limits, but their merge may not be.
+fn check_size(name: &ServerName, facts: Option<&ServerFacts>, devices: &[DeviceFacts]) -> Decision {
+    let present = devices.iter().filter(|device| !device.absent).count();
+    let largest = devices.iter().map(json_len).chain(facts.map(json_len)).max().unwrap_or(0);
+    let levels = devices.iter().map(|device| lineage(devices, device.index).count()).max().unwrap_or(0);
+    let sizes = [
+        (present, limits::SERVER_DEVICES, "devices"),
+        (devices.len(), limits::SERVER_DEVICES_EVER, "devices, counting absent ones"),
+        (levels, limits::DEVICE_LEVELS, "levels of devices"),
+        (largest, limits::FACTS_BYTES, "bytes of facts on itself or one device"),
+    ];
+    match sizes.into_iter().find(|(size, most, _)| size > most) {
+        Some((_, most, what)) => {
+            Err(Code::TooLarge.because(format!("servers: {name} would have more than {most} {what}")))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,257 @@
+//! How one source's word on a server merges with what is known of it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use gpuledger_schema::{
+    Condition, DeviceFacts, DeviceIndex, DeviceSpec, DeviceWord, GpuId, Name, Resources, ServerFacts,
+    ServerSpec, ServerWord,
+};
+
+pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSpec) -> ServerFacts {
+    let index = facts.sources.iter().position(|word| word.source == *source).unwrap_or_else(|| {
+        let (source, labels) = (source.clone(), BTreeSet::new());
+        facts.sources.push(ServerWord { source, healthy: true, unhealthy_gpus: 0, labels });
+        facts.sources.len() - 1
+    });
+    let word = &mut facts.sources[index];
+    (word.healthy, word.unhealthy_gpus) = (spec.healthy.unwrap_or(true), spec.unhealthy_gpus);
+    if let Some(labels) = &spec.labels {
+        let former = std::mem::replace(&mut word.labels, labels.keys().cloned().collect());
+        let still_given = |key: &Name| facts.sources.iter().any(|word| word.labels.contains(key));
+        facts.labels.retain(|key, _| !former.contains(key) || still_given(key));
+        facts.labels.extend(labels.clone());
+    }
+    replace(&mut facts.aliases, &spec.aliases);
+    replace(&mut facts.traits, &spec.traits);
+    merge_resources(&mut facts.resources, &spec.resources);
+    facts
+}
+
+/// A listed device, with the place in the listing of the one above it.
+struct Listed<'a> {
+    spec: &'a DeviceSpec,
+    parent: Option<usize>,
+}
+
+/// The server's devices after this word. Each keeps its index, and new ones follow.
+pub(super) fn merge_devices(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
+    let mut devices = known.to_vec();
+    if spec.gpus.is_none() && spec.devices.is_none() {
+        devices
+            .iter_mut()
+            .filter(|device| device.is_gpu() && !device.absent)
+            .for_each(|gpu| inherit(gpu, spec));
+        return devices;
+    }
+
+    let mut listed = Vec::new();
+    flatten(spec.devices.as_deref().unwrap_or_default(), None, &mut listed);
+    let explicit: HashSet<_> = listed.iter().filter_map(|device| device.spec.gpu_id).collect();
+    let shorthand = (1..=spec.gpus.unwrap_or(0)).filter(|slot| !explicit.contains(slot));
+    let shorthand: Vec<_> =
+        shorthand.map(|slot| DeviceSpec { gpu_id: Some(slot), ..DeviceSpec::default() }).collect();
+    flatten(&shorthand, None, &mut listed);
+
+    let places: Vec<usize> = (identify(known, source, &listed).into_iter())
+        .map(|found| found.unwrap_or_else(|| add_blank(&mut devices)))
+        .collect();
+    let mut specs = vec![None; devices.len()];
+    for (Listed { spec: given, .. }, &at) in listed.iter().zip(&places) {
+        describe(&mut devices[at], given, spec);
+        say(
+            &mut devices[at],
+            source,
+            if given.healthy == Some(false) { Condition::Unhealthy } else { Condition::Healthy },
+        );
+        specs[at] = Some(*given);
+    }
+    for (device, _) in devices.iter_mut().zip(&specs).filter(|(_, spec)| spec.is_none()) {
+        if device.sources.iter().any(|word| word.source == *source) {
+            say(device, source, Condition::Absent);
+        }
+    }
+    seat(&mut devices, &specs, source, known.len());
+    name(&mut devices, &specs, source);
+    for (Listed { parent, .. }, &at) in listed.iter().zip(&places) {
+        // A flat list does not tear down the tree that another source gave.
+        let others_know = devices[at].sources.len() > 1;
+        let kept = devices[at].parent.filter(|&above| others_know && !devices[usize::from(above)].absent);
+        devices[at].parent = parent.map(|above| devices[places[above]].index).or(kept);
+    }
+    devices
+}
+
+fn flatten<'a>(specs: &'a [DeviceSpec], parent: Option<usize>, listed: &mut Vec<Listed<'a>>) {
+    for spec in specs {
+        listed.push(Listed { spec, parent });
+        flatten(&spec.devices, Some(listed.len() - 1), listed);
+    }
+}
+
+/// Which known device each listed one is: by UUID, else slot, else name. Two different UUIDs never match.
+fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Option<usize>> {
+    let (mut found, mut taken) = (vec![None; listed.len()], vec![false; known.len()]);
+    let mut pass = |candidate: &mut dyn FnMut(&DeviceSpec) -> Option<usize>| {
+        for (Listed { spec, .. }, found) in listed.iter().zip(&mut found).filter(|(_, found)| found.is_none())
+        {
+            *found = candidate(spec).filter(|&at| !taken[at] && may_be(&known[at], spec));
+            found.iter().for_each(|&at| taken[at] = true);
+        }
+    };
+    let by_uuid = index(known, |device| device.uuid.as_ref());
+    pass(&mut |spec| by_uuid.get(spec.uuid.as_ref()?).copied());
+    let by_slot = index(known, |device| device.gpu_id.as_ref());
+    pass(&mut |spec| by_slot.get(spec.gpu_id.as_ref()?).copied());
+    let by_name = index(known, |device| Some(&device.name));
+    pass(&mut |spec| by_name.get(spec.name.as_ref()?).copied());
+    // When a GPU is lost and the rest shift down, a source that only counts slots still means that GPU.
+    let ever_listed = |device: &DeviceFacts| {
+        device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
+    };
+    let mut lost =
+        known.iter().filter(|device| device.is_gpu() && device.gpu_id.is_none() && ever_listed(device));
+    pass(&mut |spec| match spec {
+        DeviceSpec { gpu_id: Some(_), uuid: None, name: None, .. } => {
+            lost.next().map(|gpu| usize::from(gpu.index))
+        }
+        _ => None,
+    });
+    found
+}
+
+fn index<'a, K: Eq + std::hash::Hash>(
+    devices: &'a [DeviceFacts],
+    key: impl Fn(&'a DeviceFacts) -> Option<&'a K>,
+) -> HashMap<&'a K, usize> {
+    devices.iter().enumerate().filter_map(|(at, device)| Some((key(device)?, at))).collect()
+}
+
+/// A GPU stays a GPU, since its holds and its history are a GPU's.
+fn may_be(device: &DeviceFacts, spec: &DeviceSpec) -> bool {
+    let other_uuid = device.uuid.is_some() && spec.uuid.is_some() && device.uuid != spec.uuid;
+    let other_kind = device.is_gpu() && spec.kind.as_ref().is_some_and(|kind| *kind != DeviceFacts::GPU);
+    !other_uuid && !other_kind
+}
+
+/// Stands for the name and the kind of a new device until it has its own.
+const UNKNOWN: Name = Name::constant("device");
+
+fn add_blank(devices: &mut Vec<DeviceFacts>) -> usize {
+    devices.push(DeviceFacts {
+        index: devices.len() as DeviceIndex,
+        name: UNKNOWN,
+        kind: UNKNOWN,
+        parent: None,
+        gpu_id: None,
+        uuid: None,
+        model: None,
+        resource_name: None,
+        port_guid: None,
+        traits: BTreeSet::new(),
+        resources: Resources::new(),
+        absent: false,
+        sources: Vec::with_capacity(1),
+    });
+    devices.len() - 1
+}
+
+fn describe(device: &mut DeviceFacts, spec: &DeviceSpec, server: &ServerSpec) {
+    let only_gpus_have = spec.gpu_id.is_some() || spec.resource_name.is_some() || spec.name.is_none();
+    replace(&mut device.kind, &spec.kind.clone().or(only_gpus_have.then_some(DeviceFacts::GPU)));
+    if device.is_gpu() {
+        device.resource_name.get_or_insert(DeviceFacts::DEFAULT_RESOURCE_NAME);
+        inherit(device, server);
+    }
+    update(&mut device.uuid, &spec.uuid);
+    update(&mut device.model, &spec.model);
+    update(&mut device.resource_name, &spec.resource_name);
+    update(&mut device.port_guid, &spec.port_guid);
+    replace(&mut device.traits, &spec.traits);
+    merge_resources(&mut device.resources, &spec.resources);
+}
+
+fn inherit(gpu: &mut DeviceFacts, server: &ServerSpec) {
+    update(&mut gpu.model, &server.model);
+    update(&mut gpu.resource_name, &server.resource_name);
+}
+
+/// Records a source's word. A device is absent while any source says so.
+pub(super) fn say(device: &mut DeviceFacts, source: &Name, says: Condition) {
+    match device.sources.iter_mut().find(|word| word.source == *source) {
+        Some(word) => word.says = says,
+        None => device.sources.push(DeviceWord { source: source.clone(), says }),
+    }
+    device.absent = device.sources.iter().any(|word| word.says == Condition::Absent);
+}
+
+/// Gives each present GPU a slot of its own. An absent one keeps its slot until that is taken.
+fn seat(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Name, known: usize) {
+    let asked = |at: usize| specs[at]?.gpu_id.filter(|_| !devices[at].absent);
+    let claims: HashMap<GpuId, usize> = (0..devices.len()).filter_map(|at| Some((asked(at)?, at))).collect();
+    let swapped_in = |at: usize| at >= known && specs[at].is_some_and(|spec| spec.uuid.is_some());
+    for (at, device) in devices.iter_mut().enumerate() {
+        if let Some(&taker) = device.gpu_id.and_then(|slot| claims.get(&slot)).filter(|&&taker| taker != at) {
+            device.gpu_id = None;
+            if specs[at].is_none() && swapped_in(taker) {
+                say(device, source, Condition::Absent);
+            }
+        }
+    }
+    claims.iter().for_each(|(&slot, &at)| devices[at].gpu_id = Some(slot));
+    let taken: HashSet<GpuId> = devices.iter().filter_map(|device| device.gpu_id).collect();
+    let mut free = (1..=GpuId::MAX).filter(|slot| !taken.contains(slot));
+    for gpu in
+        devices.iter_mut().filter(|device| device.is_gpu() && !device.absent && device.gpu_id.is_none())
+    {
+        gpu.gpu_id = free.next();
+    }
+}
+
+/// Keeps names unique. The first source to name a device goes on naming it, so that two do not take turns.
+fn name(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Name) {
+    let parse = |text: String| text.parse::<Name>().expect("it is short and has no control character");
+    let wish = |(device, spec): (&DeviceFacts, &Option<&DeviceSpec>)| {
+        let by_slot = || device.gpu_id.map(|slot| parse(format!("gpu{slot}")));
+        let is_stand_in = || device.name == UNKNOWN || Some(&device.name) == by_slot().as_ref();
+        let given = spec.and_then(|spec| spec.name.as_ref()).filter(|&given| *given != device.name);
+        match given {
+            Some(given) if device.sources[0].source == *source || is_stand_in() => Some(given.clone()),
+            None if device.name == UNKNOWN && spec.is_some_and(|spec| spec.name.is_none()) => {
+                by_slot().or(device.uuid.clone())
+            }
+            _ => None,
+        }
+    };
+    let wishes: Vec<_> = devices.iter().zip(specs).map(wish).collect();
+    if wishes.iter().all(Option::is_none) {
+        return;
+    }
+    let mut order: Vec<_> = (0..devices.len()).collect();
+    order.sort_by_key(|&at| (devices[at].absent, wishes[at].is_some()));
+    let mut taken = HashSet::new();
+    for at in order {
+        let device = &mut devices[at];
+        let wished = wishes[at].clone().unwrap_or_else(|| device.name.clone());
+        let stem: String = wished.chars().take(200).collect();
+        let numbered = (at..).map(|number| parse(format!("{stem}~{number}")));
+        let mut choices = [wished].into_iter().chain(device.uuid.clone()).chain(numbered);
+        device.name = choices.find(|name| taken.insert(name.clone())).expect("the numbers do not run out");
+    }
+}
+
+fn merge_resources(resources: &mut Resources, given: &Resources) {
+    resources.extend(given.iter().map(|(name, &amount)| (name.clone(), amount)));
+    resources.retain(|_, amount| *amount > 0);
+}
+
+fn replace<T: Clone>(field: &mut T, given: &Option<T>) {
+    if let Some(given) = given {
+        field.clone_from(given);
+    }
+}
+
+fn update<T: Clone>(field: &mut Option<T>, given: &Option<T>) {
+    if given.is_some() {
+        field.clone_from(given);
+    }
+}

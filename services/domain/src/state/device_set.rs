@@ -1,0 +1,144 @@
+//! Sets of one server's devices.
+
+use std::ops::{BitAnd, BitOr, BitOrAssign, Sub, SubAssign};
+
+use bincode::{Decode, Encode};
+use gpuledger_schema::{DeviceIndex, limits};
+
+const HIGH_WORDS: usize = limits::SERVER_DEVICES_EVER / 64 - 1;
+
+/// A bit for each device. Nearly every server has at most 64, and then the set is one word.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct DeviceSet {
+    low: u64,
+    /// Never all zero, so that equal sets look alike.
+    high: Option<Box<[u64; HIGH_WORDS]>>,
+}
+
+impl DeviceSet {
+    pub(crate) const EMPTY: Self = Self { low: 0, high: None };
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.low == 0 && self.high.is_none()
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.words().map(|word| u64::from(word.count_ones())).sum()
+    }
+
+    pub(crate) fn contains(&self, device: DeviceIndex) -> bool {
+        self.word(usize::from(device / 64)) >> (device % 64) & 1 == 1
+    }
+
+    pub(crate) fn insert(&mut self, device: DeviceIndex) {
+        let word = match usize::from(device / 64) {
+            0 => &mut self.low,
+            index => &mut self.high.get_or_insert_with(|| Box::new([0; HIGH_WORDS]))[index - 1],
+        };
+        *word |= 1 << (device % 64);
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        !(self & other).is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = DeviceIndex> {
+        self.words().zip((0..).step_by(64)).flat_map(|(mut word, base): (u64, DeviceIndex)| {
+            std::iter::from_fn(move || {
+                let bit = (word != 0).then(|| word.trailing_zeros() as DeviceIndex)?;
+                word &= word - 1;
+                Some(base + bit)
+            })
+        })
+    }
+
+    fn words(&self) -> impl Iterator<Item = u64> {
+        let high = self.high.as_deref().map_or(&[][..], |words| words);
+        std::iter::once(self.low).chain(high.iter().copied())
+    }
+
+    fn word(&self, index: usize) -> u64 {
+        if index == 0 { self.low } else { self.high.as_ref().map_or(0, |words| words[index - 1]) }
+    }
+
+    #[inline]
+    fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
+        let large = self.high.is_some() || other.high.is_some();
+        let high = if large { self.combine_high(other, operation) } else { None };
+        Self { low: operation(self.low, other.low), high }
+    }
+
+    #[cold]
+    fn combine_high(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Option<Box<[u64; HIGH_WORDS]>> {
+        let words = std::array::from_fn(|index| operation(self.word(index + 1), other.word(index + 1)));
+        (words != [0; HIGH_WORDS]).then(|| Box::new(words))
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $operation:expr) => {
+        impl $trait<&DeviceSet> for &DeviceSet {
+            type Output = DeviceSet;
+
+            #[inline]
+            fn $method(self, other: &DeviceSet) -> DeviceSet {
+                self.combine(other, $operation)
+            }
+        }
+
+        impl $trait<&DeviceSet> for DeviceSet {
+            type Output = DeviceSet;
+
+            #[inline]
+            fn $method(self, other: &DeviceSet) -> DeviceSet {
+                self.combine(other, $operation)
+            }
+        }
+    };
+}
+operator!(BitOr, bitor, |left, right| left | right);
+operator!(BitAnd, bitand, |left, right| left & right);
+operator!(Sub, sub, |left, right| left & !right);
+
+impl BitOrAssign<&Self> for DeviceSet {
+    fn bitor_assign(&mut self, other: &Self) {
+        *self = &*self | other;
+    }
+}
+
+impl SubAssign<&Self> for DeviceSet {
+    fn sub_assign(&mut self, other: &Self) {
+        *self = &*self - other;
+    }
+}
+
+impl FromIterator<DeviceIndex> for DeviceSet {
+    fn from_iter<I: IntoIterator<Item = DeviceIndex>>(devices: I) -> Self {
+        let mut set = Self::EMPTY;
+        devices.into_iter().for_each(|device| set.insert(device));
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn it_behaves_like_a_set_on_both_sides_of_the_first_word() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for bound in [8, 64, 70, 4096].repeat(50) {
+            let mut draw = || (0..random.u8(..12)).map(|_| random.u16(..bound)).collect::<BTreeSet<_>>();
+            let (left, right) = (draw(), draw());
+            let set = |model: &BTreeSet<u16>| model.iter().copied().collect::<DeviceSet>();
+            assert_eq!(set(&left) | &set(&right), set(&(&left | &right)));
+            assert_eq!(set(&left) & &set(&right), set(&(&left & &right)));
+            assert_eq!(set(&left) - &set(&right), set(&(&left - &right)));
+            assert!(set(&left).iter().eq(left.iter().copied()));
+            assert_eq!(set(&left).len(), left.len() as u64);
+            assert!(right.iter().all(|&device| set(&left).contains(device) == left.contains(&device)));
+        }
+    }
+}

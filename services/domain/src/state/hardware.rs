@@ -1,0 +1,150 @@
+//! A server's inventory, with the sets that commands work on.
+
+use bincode::{Decode, Encode};
+use gpuledger_schema::{
+    Condition, DeviceFacts, DeviceIndex, GpuId, GpuIds, Name, Resources, ServerFacts, limits,
+};
+use smallvec::SmallVec;
+
+use super::DeviceSet;
+
+type Groups<K> = SmallVec<[(K, DeviceSet); 1]>;
+
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+pub(crate) struct Hardware {
+    pub facts: ServerFacts,
+    /// By their `index`.
+    pub devices: Vec<DeviceFacts>,
+    pub retired: bool,
+    pub server_quarantined: bool,
+    /// The devices that an operator named.
+    pub quarantines: DeviceSet,
+
+    // The rest follows from the above, by `derive`. A device has the faults of all that is above it.
+    pub gpus: DeviceSet,
+    /// The GPUs that make up the server: all but the absent ones that lost their slot.
+    pub slotted: DeviceSet,
+    pub absent: DeviceSet,
+    pub quarantined: DeviceSet,
+    pub unhealthy: DeviceSet,
+    pub server_healthy: bool,
+    /// How many more GPUs a source counts as unhealthy than are known by name.
+    pub unnamed_unhealthy: u64,
+    /// In the order of the slots.
+    pub slots: SmallVec<[(GpuId, DeviceIndex); 8]>,
+    pub models: Groups<Option<Name>>,
+    pub resource_names: Groups<Name>,
+}
+
+impl Hardware {
+    pub(crate) fn derive(&mut self) {
+        let gpus = || self.devices.iter().filter(|device| device.is_gpu());
+        self.gpus = gpus().map(|gpu| gpu.index).collect();
+        self.slots = gpus().filter_map(|gpu| Some((gpu.gpu_id?, gpu.index))).collect();
+        self.slots.sort_unstable();
+        self.slotted = self.slots.iter().map(|&(_, gpu)| gpu).collect();
+        self.models = group(gpus().map(|gpu| (gpu.model.clone(), gpu.index)));
+        self.resource_names = group(gpus().filter_map(|gpu| Some((gpu.resource_name.clone()?, gpu.index))));
+
+        self.server_healthy = self.facts.sources.iter().all(|word| word.healthy);
+        let unhealthy =
+            |device: &DeviceFacts| device.sources.iter().any(|word| word.says == Condition::Unhealthy);
+        self.absent = self.at_or_below(|device| device.absent);
+        self.quarantined =
+            self.at_or_below(|device| self.server_quarantined || self.quarantines.contains(device.index));
+        self.unhealthy = self.at_or_below(|device| !self.server_healthy || unhealthy(device));
+        let counted = self.facts.sources.iter().map(|word| u64::from(word.unhealthy_gpus)).max().unwrap_or(0);
+        self.unnamed_unhealthy = counted.saturating_sub((self.faulty() & &self.slotted).len());
+    }
+
+    fn at_or_below(&self, test: impl Fn(&DeviceFacts) -> bool) -> DeviceSet {
+        let below = self.devices.iter().filter(|device| lineage(&self.devices, device.index).any(&test));
+        below.map(|device| device.index).collect()
+    }
+
+    pub(crate) fn faulty(&self) -> DeviceSet {
+        &self.unhealthy | &self.absent
+    }
+
+    pub(crate) fn present_gpus(&self) -> DeviceSet {
+        &self.gpus - &self.absent
+    }
+
+    pub(crate) fn device(&self, index: DeviceIndex) -> &DeviceFacts {
+        &self.devices[usize::from(index)]
+    }
+
+    pub(crate) fn device_named(&self, name: &str) -> Option<DeviceIndex> {
+        self.devices.iter().find(|device| *device.name == *name).map(|device| device.index)
+    }
+
+    pub(crate) fn gpu_in(&self, slot: GpuId) -> Option<DeviceIndex> {
+        self.slots.binary_search_by_key(&slot, |&(slot, _)| slot).ok().map(|at| self.slots[at].1)
+    }
+
+    /// The GPUs that are counted under this resource name.
+    pub(crate) fn gpus_named(&self, resource: &Name) -> &DeviceSet {
+        static NONE: DeviceSet = DeviceSet::EMPTY;
+        self.resource_names.iter().find(|(name, _)| name == resource).map_or(&NONE, |(_, gpus)| gpus)
+    }
+
+    pub(crate) fn in_slot_order<'a>(
+        &'a self,
+        gpus: &'a DeviceSet,
+    ) -> impl DoubleEndedIterator<Item = DeviceIndex> {
+        self.slots.iter().map(|&(_, gpu)| gpu).filter(|&gpu| gpus.contains(gpu))
+    }
+
+    pub(crate) fn resources(&self, device: Option<DeviceIndex>) -> &Resources {
+        device.map_or(&self.facts.resources, |device| &self.device(device).resources)
+    }
+
+    pub(crate) fn offered(&self, device: Option<DeviceIndex>, resource: &Name) -> u64 {
+        self.resources(device).get(resource).copied().unwrap_or(0)
+    }
+
+    /// Every amount that the server and its present devices offer.
+    pub(crate) fn offers(&self) -> impl Iterator<Item = (Option<DeviceIndex>, &Name, u64)> {
+        let present =
+            self.devices.iter().map(|device| device.index).filter(|&index| !self.absent.contains(index));
+        let offers = |owner| self.resources(owner).iter().map(move |(name, &amount)| (owner, name, amount));
+        std::iter::once(None).chain(present.map(Some)).flat_map(offers)
+    }
+
+    /// Names devices as events and replies do: by slot, or by name where there is none.
+    pub(crate) fn name(&self, devices: &DeviceSet) -> (GpuIds, Vec<Name>) {
+        let slots =
+            self.slots.iter().filter(|&&(_, gpu)| devices.contains(gpu)).map(|&(slot, _)| slot).collect();
+        (slots, (devices - &self.slotted).iter().map(|device| self.device(device).name.clone()).collect())
+    }
+
+    /// The inverse of [`Self::name`].
+    pub(crate) fn identify(&self, slots: &[GpuId], names: &[Name]) -> DeviceSet {
+        let by_slot = slots.iter().map(|&slot| self.gpu_in(slot));
+        let devices = by_slot.chain(names.iter().map(|name| self.device_named(name)));
+        devices.map(|device| device.expect("an event names only devices that exist")).collect()
+    }
+
+    /// For a message: `GPU 3`, or `device nic0`.
+    pub(crate) fn describe(&self, index: DeviceIndex) -> String {
+        let device = self.device(index);
+        device.gpu_id.map_or_else(|| format!("device {}", device.name), |slot| format!("GPU {slot}"))
+    }
+}
+
+/// A device and those above it. It yields one more than a tree may have, so that a loop ends and shows.
+pub(crate) fn lineage(devices: &[DeviceFacts], index: DeviceIndex) -> impl Iterator<Item = &DeviceFacts> {
+    let device = |index: DeviceIndex| devices.get(usize::from(index));
+    std::iter::successors(device(index), move |child| device(child.parent?)).take(limits::DEVICE_LEVELS + 1)
+}
+
+fn group<K: PartialEq>(members: impl Iterator<Item = (K, DeviceIndex)>) -> Groups<K> {
+    let mut groups = Groups::new();
+    for (key, device) in members {
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, devices)) => devices.insert(device),
+            None => groups.push((key, DeviceSet::from_iter([device]))),
+        }
+    }
+    groups
+}

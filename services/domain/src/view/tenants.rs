@@ -1,0 +1,186 @@
+//! Tenants and their allocations.
+
+use std::ops::Bound;
+
+use gpuledger_schema::{
+    AllocationId, AllocationView, FindingKind, ObservedView, Page, Query, Refusal, Resources, TenantView,
+    Time, Verdict,
+};
+use itertools::{Either, Itertools};
+
+use super::{Reader, after, parse_cursor};
+use crate::compare::Claim;
+use crate::state::{Allocation, Fabric, Server, Source, Tenant};
+use crate::usage::WHOLE;
+
+impl Reader<'_> {
+    pub fn tenants(&self, query: &Query) -> Result<Page<TenantView>, Refusal> {
+        let tenants = self
+            .fabric
+            .tenants
+            .sorted_from(after(query))
+            .filter(|tenant| tenant.live && self.may_see(tenant.ix));
+        self.state.page(query, tenants, |tenant| tenant.name.to_string(), |tenant| self.tenant_view(tenant))
+    }
+
+    pub fn tenant(&self, name: &str) -> Result<TenantView, Refusal> {
+        self.tenant_row(name)?;
+        Ok(self.tenant_view(self.fabric.tenant(name)?))
+    }
+
+    fn tenant_view(&self, tenant: &Tenant) -> TenantView {
+        let (fabric, account) = (self.fabric, tenant.account.as_ref().expect("a live tenant has an account"));
+        let mut resources = Resources::new();
+        for server in fabric.servers_of(tenant) {
+            for (name, amount) in fabric.gauge(server).resources(&server.holding(tenant.ix)) {
+                let sum = resources.entry(name.clone()).or_default();
+                *sum = sum.saturating_add(amount);
+            }
+        }
+        let observed = fabric.claims(tenant).map(|claim| ObservedView {
+            source: claim.source.name.clone(),
+            counter: claim.measure.clone(),
+            ledger: fabric.ledger_value(claim),
+            observed: claim.observed(),
+        });
+        let (held, unhealthy) = tenant.meters.held();
+        TenantView {
+            id: account.profile.tenant_id,
+            name: tenant.name.clone(),
+            description: account.profile.description.clone(),
+            max_gpus_allowed: account.profile.max_gpus_allowed,
+            aliases: account.profile.aliases.clone(),
+            counters: tenant.counters,
+            resources,
+            gpus_charged: held as f64 / WHOLE as f64,
+            unhealthy_gpus: unhealthy.div_ceil(WHOLE),
+            verdict: fabric.verdict(tenant, self.now),
+            observed: observed.collect(),
+            created_at: account.created_at,
+            updated_at: account.updated_at,
+        }
+    }
+
+    /// The current ones, oldest first.
+    pub fn allocations(&self, query: &Query) -> Result<Page<AllocationView>, Refusal> {
+        let fabric = self.fabric;
+        let cursor: Option<AllocationId> = parse_cursor(query.cursor.as_deref())?;
+        let ids = match self.tenant_filter(query.tenant.as_ref())? {
+            Some(tenant) => {
+                let lots = fabric.servers_of(tenant).flat_map(|server| server.lots_of(tenant.ix));
+                Either::Left(
+                    lots.map(|lot| lot.allocation).filter(|&id| Some(id) > cursor).sorted_unstable().dedup(),
+                )
+            }
+            None => {
+                let start = cursor.map_or(Bound::Unbounded, Bound::Excluded);
+                Either::Right(fabric.allocations.range((start, Bound::Unbounded)).map(|(&id, _)| id))
+            }
+        };
+        self.state.page(query, ids, AllocationId::to_string, |id| {
+            self.allocation_view(id, &fabric.allocations[&id])
+        })
+    }
+
+    /// A current one. An ended one is in the log, from `id.seq()` on.
+    pub fn allocation(&self, id: AllocationId) -> Option<AllocationView> {
+        let allocation =
+            self.fabric.allocations.get(&id).filter(|allocation| self.may_see(allocation.tenant))?;
+        Some(self.allocation_view(id, allocation))
+    }
+
+    fn allocation_view(&self, id: AllocationId, allocation: &Allocation) -> AllocationView {
+        let mut holds = Vec::new();
+        for server in
+            allocation.servers.iter().map(|&ix| &self.fabric.servers[ix]).sorted_by_key(|server| &server.name)
+        {
+            server
+                .lots
+                .iter()
+                .filter(|lot| lot.allocation == id)
+                .for_each(|lot| server.write_holds(&lot.holding, &mut holds));
+        }
+        let terms = allocation.terms.clone();
+        AllocationView {
+            id,
+            tenant: self.fabric.tenants[allocation.tenant].name.clone(),
+            holds,
+            labels: terms.labels,
+            membership: terms.membership,
+            adopted_from: terms.adopted_from,
+            created_at: allocation.created_at,
+            expires_at: terms.expires_at,
+            ended_at: None,
+        }
+    }
+}
+
+impl Fabric {
+    /// Every source's word on each counter of a tenant.
+    pub(super) fn claims<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = Claim<'a>> {
+        self.sources
+            .values()
+            .flat_map(move |source| source.seen.keys().map(move |measure| Claim { source, tenant, measure }))
+    }
+
+    pub(crate) fn verdict(&self, tenant: &Tenant, now: Time) -> Verdict {
+        let mut findings = self.findings_of(&tenant.name);
+        if findings.any(|(subject, finding)| subject.kind.is_leak() && !finding.dismissed) {
+            return Verdict::Leaking;
+        }
+        let pending = self.pending_leaks(tenant);
+        let awaited =
+            |source: &Option<_>| source.as_ref().is_none_or(|source| self.sources[source].is_live());
+        if pending.iter().any(|(subject, _)| awaited(&subject.source)) || self.is_unconfirmed(tenant) {
+            return Verdict::Pending;
+        }
+        let dismissed = self
+            .findings_of(&tenant.name)
+            .any(|(subject, _)| matches!(subject.kind, FindingKind::Leak | FindingKind::Conflict));
+        if pending.is_empty() && !dismissed && self.is_verified(tenant, now) {
+            Verdict::Clean
+        } else {
+            Verdict::Unverified
+        }
+    }
+
+    /// Whether a live source has yet to look at something that the tenant released.
+    fn is_unconfirmed(&self, tenant: &Tenant) -> bool {
+        let Some((changed, last)) = tenant.changed else { return false };
+        let behind = |source: &&Source| {
+            source.seen.values().any(|coverage| coverage.everywhere.is_none_or(|looked| looked <= changed))
+        };
+        let waits = |source: &Source, server: &Server| {
+            self.planes().iter().any(|plane| {
+                let Some(looked) = self.last_look(source, plane, server.ix) else { return false };
+                let mut since = server.past_of(tenant.ix).take_while(|past| past.until >= looked);
+                since.any(|past| !(&past.holding[plane] - &server.holding(tenant.ix)[plane]).is_empty())
+            })
+        };
+        // Right after a release, its own server settles the question.
+        let servers = || std::iter::once(&self.servers[last]).chain(self.servers_of(tenant));
+        let mut watchers = self.watchers.iter().map(|name| &*self.sources[name]).filter(behind);
+        watchers.any(|source| servers().any(|server| waits(source, server)))
+    }
+
+    /// Whether on each plane a source that is not stale has reported on the tenant's servers since its holds
+    /// last changed.
+    fn is_verified(&self, tenant: &Tenant, now: Time) -> bool {
+        let changed = tenant.changed.map(|(changed, _)| changed).max(self.restored_at);
+        self.planes().iter().all(|plane| {
+            let sources = self.sources.values().filter(|source| !source.is_stale(now));
+            let seen =
+                sources.flat_map(|source| &source.seen).filter(|(_, coverage)| coverage.latest > changed);
+            let on_plane = seen.filter(|(measure, _)| {
+                self.counts_gpus(measure) && self.planes_behind(measure).contains(plane)
+            });
+            let coverages = on_plane.map(|(_, coverage)| coverage).collect_vec();
+            let looked_at = |server: &Server| {
+                server.hardware.retired || coverages.iter().any(|coverage| coverage.of(server.ix) > changed)
+            };
+            !coverages.is_empty()
+                && (coverages.iter().any(|coverage| coverage.everywhere > changed)
+                    || self.servers_of(tenant).all(looked_at))
+        })
+    }
+}
