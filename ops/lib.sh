@@ -38,6 +38,8 @@ need_program() {
   has apt-get || fail "install $name, then run this again"
   say "unpacking $name into $cache/gpuledger/bin"
   as_root apt-get update -qq
+  # Newer releases give some programs a package of their own.
+  [[ -z $(apt-cache show "$name" 2>/dev/null) ]] || package=$name
   unpacked=$(mktemp -d)
   (cd "$unpacked" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package" && dpkg-deb --extract ./*.deb .)
   install -D "$unpacked"/usr/*bin/"$name" "$cache/gpuledger/bin/$name"

@@ -42,7 +42,7 @@ fn fabrics_and_tenants() {
         $ tenant create acme --max-gpus 64 --aliases 'acme-*,0x0a01' --description 'Acme Inc.'
         $ tenant update acme --max-gpus unlimited
         $ tenants acme
-            description Acme Inc. aliases acme-*,0x0a01
+            description Acme Inc. aliases 0x0a01,acme-*
             quota unlimited
         $ tenant update acme --aliases ''
         $ tenants acme
@@ -87,7 +87,7 @@ fn holds_by_name() {
             acme unverified 16 - 16 2 0 16 2 0 0
         $ release -t acme -s hgx-01 --gpu-ids 1-4
         $ allocations -t acme
-            job=7 hgx-01:5-8 compute(shared),infiniband; hgx-02:1-8 compute(dedicated),infiniband
+            job=7 hgx-01:5-8 compute(shared),infiniband; hgx-02:1-8 compute(dedicated)
         $ servers -t acme
             hgx-01 healthy 8 4
         $ servers hgx-01

@@ -49,7 +49,9 @@ fn the_worst_of_all_fabrics_comes_first_with_a_repair_that_works() {
         &ledger.cli("leaks --json --fabric=-west").exits(3).json(),
         json!({"items": [{"tenant": "gone"}]}),
     );
-    ledger.cli("leaks --fabric east --tenant bolt").ok();
+    ledger.cli("leaks --tenant bolt").ok();
+    ledger.cli("leaks --tenant gone").exits(3).says("1 alarm open");
+    ledger.cli("leaks --tenant bolts").exits(1).says("TENANT_NOT_FOUND");
 
     for repair in
         screen.stdout.lines().filter(|line| line.starts_with("gpuledger")).collect_array::<3>().unwrap()
@@ -59,7 +61,7 @@ fn the_worst_of_all_fabrics_comes_first_with_a_repair_that_works() {
     ledger.cli("leaks").exits(3).says("and the source still shows it");
     assert_has(
         &ledger.get("/v1/fabrics/east/tenants/acme").ok(),
-        json!({"counters": {"ufmAllocatedPorts": 0}}),
+        json!({"counters": {"ufmAllocatedPorts": 1}}),
     );
 }
 

@@ -65,22 +65,39 @@ impl Leaks {
         };
         let filters = Query { tenant: self.tenant, ..Query::new() };
         let mut screen = Screen::default();
-        for fabric in fabrics {
-            for finding in
-                client.list::<FindingView>(&["fabrics", &fabric, "findings"], &filters).await?.items
+        let mut unknown_in = Vec::new();
+        for fabric in &fabrics {
+            let findings = match client.list::<FindingView>(&["fabrics", fabric, "findings"], &filters).await
             {
+                Err(error)
+                    if error
+                        .downcast_ref()
+                        .is_some_and(|problem: &Problem| problem.code == Code::TenantNotFound) =>
+                {
+                    unknown_in.push(error);
+                    continue;
+                }
+                findings => findings?,
+            };
+            for finding in findings.items {
                 let is_open = finding.state == FindingState::Open;
                 screen.alarms += usize::from(is_open && finding.kind.is_alarm());
                 screen.pending += usize::from(!is_open);
                 if is_open || self.pending {
-                    let repair = repair(context, &fabric, &finding);
+                    let repair = repair(context, fabric, &finding);
                     screen.items.push(Item { fabric: fabric.clone(), finding, repair });
                 }
             }
-            let sources = client.list::<SourceView>(&["fabrics", &fabric, "sources"], &Query::new()).await?;
+            let sources = client.list::<SourceView>(&["fabrics", fabric, "sources"], &Query::new()).await?;
             if sources.items.iter().all(|source| source.sees.is_empty()) {
-                screen.unwatched.push(fabric);
+                screen.unwatched.push(fabric.clone());
             }
+        }
+        // A tenant need not be in every fabric, but one that is in none is a typing mistake.
+        if unknown_in.len() == fabrics.len()
+            && let Some(error) = unknown_in.pop()
+        {
+            return Err(error);
         }
         screen.items.sort_by_key(|Item { finding, .. }| {
             (finding.state, finding.kind, Reverse(finding.size), finding.since)

@@ -99,7 +99,9 @@ fn variable(name: &str) -> Option<String> {
 
 fn url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.context("use a URL such as https://ledger.example.com:8089")
+    let url = url.context("use a URL such as https://ledger.example.com:8089")?;
+    ensure!(!url.authority().contains('@'), "the token goes in GPULEDGER_TOKEN, not in the URL");
+    Ok(url)
 }
 
 fn local_file(name: &str) -> PathBuf {

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 pub(crate) use connection::*;
-use gpuledger_schema::{Command, CommandId, FabricName, FabricView, Page, Problem, Query, Reply, limits};
+use gpuledger_schema::{
+    Answer, Command, CommandId, FabricName, FabricView, Page, Problem, Query, Reply, limits,
+};
 use itertools::Itertools;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
@@ -107,7 +109,10 @@ impl Client {
     /// Sends a command under its id or a new one, so that it is applied once however often it is retried.
     pub(crate) async fn command(&self, mut command: Command) -> Result<Reply> {
         let id = command.id.get_or_insert_with(new_id).clone();
-        self.submit(&command, &id).await
+        match self.submit(&command, &id).await? {
+            Answer::Done(reply) => Ok(reply),
+            Answer::Refused(problem) => Err(problem.into()),
+        }
     }
 
     /// Sends commands that all have ids, which `--id` with this value would give them again.
