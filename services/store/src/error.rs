@@ -15,6 +15,8 @@ pub enum Error {
     NoLedger(PathBuf),
     #[error("{0} already holds a ledger; choose an empty folder")]
     NotEmpty(PathBuf),
+    #[error("{0} is a backup; `gpuledger restore --data DIR {0}` makes a ledger of it")]
+    Backup(PathBuf),
     #[error("{folder} has format {found}, but this gpuledger reads only up to format {FORMAT}; upgrade it")]
     NewerFormat { folder: PathBuf, found: u32 },
     #[error("{0} is missing or damaged; it holds the number of the folder's format, such as 1")]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gpuledger_schema::{Seq, Time};
+use gpuledger_schema::{Entry, Seq, Time};
 use parking_lot::{Mutex, RwLock};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
@@ -12,7 +12,7 @@ use rocksdb::{
 };
 
 use crate::folder::{Folder, Mark};
-use crate::record::Header;
+use crate::record::{self, Header};
 use crate::{Cursor, Error, Flaw, Head, Record, Snapshots};
 
 /// A record of this size is kept once it is decoded, since it is likely to be read page by page.
@@ -35,6 +35,10 @@ impl Store {
     /// Opens a ledger's folder for appending, or makes a new one.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let folder = Folder::create(path)?;
+        // Served as it is, it would give new events the epoch and seqs of those that came after it was made.
+        if path.join("backup").is_file() {
+            return Err(Error::Backup(path.to_owned()));
+        }
         let is_new = !folder.has_ledger()?;
         let mut options = options();
         options.create_if_missing(is_new);
@@ -164,6 +168,15 @@ impl Store {
             *self.large_record.lock() = Some(record.clone());
         }
         Ok(record)
+    }
+
+    /// One entry and its time, without decoding the others of its record.
+    pub fn entry(&self, number: u64, offset: usize) -> Result<(Time, Entry), Error> {
+        self.parse(number, |stored| {
+            let (bytes, _) = record::unseal(stored)?;
+            let entry = record::decode(bytes.get(offset..).unwrap_or_default())?.0;
+            Ok((Header::decode(bytes)?.0.time, entry))
+        })
     }
 
     /// Frees the large record that was read last.

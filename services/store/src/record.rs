@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
+use bincode::enc::write::SizeWriter;
 use bincode::{Decode, Encode};
 use gpuledger_schema::{Entry, Seq, Time};
 
@@ -58,6 +59,12 @@ pub(crate) fn unseal(sealed: &[u8]) -> Result<(&[u8], Hash), Flaw> {
 
 pub(crate) fn encode(value: impl Encode, bytes: &mut Vec<u8>) {
     bincode::encode_into_std_write(value, bytes, CODEC).expect("stored types are plain data");
+}
+
+fn encoded_len(value: impl Encode) -> usize {
+    let mut size = SizeWriter::default();
+    bincode::encode_into_writer(value, &mut size, CODEC).expect("stored types are plain data");
+    size.bytes_written
 }
 
 /// Reads a value from the start of `bytes`, and gives the rest.
@@ -169,6 +176,14 @@ impl Record {
     /// Each entry, with the seq at which the log stood before it.
     pub fn placed_entries(&self) -> impl Iterator<Item = (Seq, &Entry)> {
         place(self.header.first_seq, &self.entries)
+    }
+
+    /// Where each entry starts in the stored bytes, for [`Store::entry`](crate::Store::entry).
+    pub fn entry_offsets(&self) -> impl Iterator<Item = usize> {
+        let first = encoded_len((FORMAT, self.header, self.entries.len()));
+        self.entries
+            .iter()
+            .scan(first, |next, entry| Some(std::mem::replace(next, *next + encoded_len(entry))))
     }
 
     pub fn stored(&self) -> &[u8] {

@@ -103,6 +103,18 @@ fn records_are_found_by_seq_and_time() {
 }
 
 #[test]
+fn an_entry_is_read_by_its_offset() {
+    let folder = tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    let mut draft = Draft::new(&Head::default(), Time::default());
+    (0..300).for_each(|events| draft.push(next(&Head::default(), events % 3).entries()[0].clone()).unwrap());
+    let records = [draft.seal()];
+    store.append(&records).unwrap();
+    let read: Vec<_> = records[0].entry_offsets().map(|offset| store.entry(1, offset).unwrap().1).collect();
+    assert_eq!(read, records[0].entries());
+}
+
+#[test]
 fn only_the_next_record_is_appended() {
     let folder = tempdir().unwrap();
     let store = Store::open(folder.path()).unwrap();

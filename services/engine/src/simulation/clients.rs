@@ -179,7 +179,9 @@ fn book(event: &Event, at: Time, holders: &mut Holders, leases: &mut BTreeMap<Al
         Event::Released(released) => {
             let end = leases.get(&released.allocation);
             assert!(end.is_none_or(|&end| at <= end), "a lease outlived its time");
-            assert!(released.cause != ReleaseCause::Expired || end == Some(&at), "a lease ended early");
+            // The end of a lease also frees the ports that other allocations gave on its GPUs.
+            let is_due = leases.values().any(|&end| end == at);
+            assert!(released.cause != ReleaseCause::Expired || is_due, "a lease ended early");
             for (gpu, plane) in units {
                 let (holder, planes) = holders.get_mut(&gpu).expect("it is held");
                 assert_eq!(*holder, released.tenant);
