@@ -3,6 +3,9 @@
 use std::path::Path;
 use std::{env, fs};
 
+use gpuledger_schema::{ActionKind, Body};
+use strum::VariantArray;
+
 #[test]
 fn the_generated_documents_are_current() {
     for (name, document) in gpuledger_server::documents() {
@@ -15,5 +18,16 @@ fn the_generated_documents_are_current() {
             fs::read_to_string(&file).is_ok_and(|stored| stored == current),
             "schema/{name} is stale; run `UPDATE=1 cargo test --workspace --test documents`"
         );
+    }
+}
+
+#[test]
+fn the_examples_are_valid_and_show_every_command() {
+    let Ok(Body::Batch(examples)) = Body::parse(include_bytes!("../../../schema/examples.json")) else {
+        panic!("the examples are a batch");
+    };
+    let shown: Vec<_> = examples.into_iter().map(|example| example.unwrap().action.kind()).collect();
+    for kind in ActionKind::VARIANTS {
+        assert!(shown.contains(kind), "schema/examples.json lacks {kind}");
     }
 }

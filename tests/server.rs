@@ -1,1 +1,0 @@
-//! HTTP, NATS and access.
