@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: each alert fires on its cause, and once for a cluster
+    interval: 1m
     input_series:
       - {series: 'up{job="gpuledger",instance="a"}', values: 0x60}
       - {series: 'gpuledger_findings{instance="a",fabric="east",kind="conflict"}', values: 1x60}
@@ -25,6 +26,7 @@ tests:
         exp_samples: [{value: 12}]
 
   - name: a sound ledger with idle holds raises nothing
+    interval: 1m
     input_series:
       - {series: 'up{job="gpuledger",instance="a"}', values: 1x60}
       - {series: 'gpuledger_findings{instance="a",fabric="east",kind="idle"}', values: 5x60}

@@ -181,7 +181,7 @@ fn with_default_settings_clients_find_the_ledger_and_its_kept_token() {
 #[test]
 fn a_start_that_cannot_work_says_why() {
     let ledger = Ledger::start();
-    run(&mut Ledger::stopped("").serve_command().env("GPULEDGER_ADMIN_TOKEN", ""))
+    run(Ledger::stopped("").serve_command().env("GPULEDGER_ADMIN_TOKEN", ""))
         .exits(1)
         .says("must hold a token");
     run(&mut ledger.serve_command()).exits(1).says("cannot listen on");
