@@ -150,8 +150,7 @@ impl Bus {
     /// Finds a stream, or creates it. An operator may create it first, or change its limits later.
     async fn stream(&self, config: jetstream::stream::Config) -> Result<jetstream::stream::Stream, Fault> {
         let name = config.name.clone();
-        let clustered = self.app.ledger.cluster().is_some() && self.client.server_info().cluster.is_some();
-        let config = jetstream::stream::Config { num_replicas: if clustered { 3 } else { 1 }, ..config };
+        let config = jetstream::stream::Config { num_replicas: self.app.ledger.cluster().map_or(1, |cluster| cluster.replicas), ..config };
         let stream = self.jetstream.get_or_create_stream(config).await;
         stream.map_err(|error| format!("cannot open the stream {name}; is JetStream on? {error}").into())
     }
