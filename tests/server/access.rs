@@ -127,11 +127,10 @@ fn crowd_acme(ledger: &Api) -> Vec<String> {
         assign("rival", "hgx-03"),
         {"type": "release", "tenant": "rival", "servers": ["hgx-03"]},
     ]);
-    let report = json!({"type": "sync", "source": "ufm", "sees": ["ufmAllocatedPorts"], "tenants": [
+    let mut report = json!({"type": "sync", "source": "ufm", "sees": ["ufmAllocatedPorts"], "tenants": [
         seen("acme", "hgx-01", json!([1])),
         seen("rival", "hgx-01", json!([3])),
     ]});
-    let mut report = report;
     report["tenants"][1]["holds"]
         .as_array_mut()
         .unwrap()

@@ -20,14 +20,14 @@ fn assert_grows_less_than(most: usize, ledger: &mut Ledger, during: impl FnOnce(
     assert!(grown < most, "memory grew by {grown} MiB");
 }
 
-/// Events of about 60 KB each, in all so many MiB.
+/// Events of about 30 KB each, in all so many MiB.
 fn write_bulky_events(api: &Api, mebibytes: usize) {
-    let aliases: Value = (0..240).map(|n| format!("{n:0250}")).collect();
+    let aliases: Value = (0..120).map(|n| format!("{n:0250}")).collect();
     api.command(json!({"type": "updateTenant", "tenant": "acme", "aliases": aliases})).ok();
     for _ in 0..mebibytes {
         let update =
             |n: usize| json!({"type": "updateTenant", "tenant": "acme", "description": n.to_string()});
-        api.command((0..18).map(update).collect()).ok();
+        api.command((0..35).map(update).collect()).ok();
     }
 }
 
@@ -114,8 +114,9 @@ fn large_bodies_in_flight_are_bounded_and_small_commands_pass_them() {
                     .body(release("acme").to_string() + &" ".repeat(MIB)),
             )
         };
-        let refused =
-            eventually("a large body is refused", || Some(large()).filter(|answer| answer.status != 200));
+        let in_flight = || metric(ledger, r#"gpuledger_in_flight_bytes{of="requests"}"#).unwrap() as usize;
+        wait_until("both have arrived", || in_flight() > 127 * MIB + MIB / 2);
+        let refused = large();
         assert_eq!(refused.headers["retry-after"], "1");
         refused.refused("UNAVAILABLE");
         ledger.command(assign("acme", "hgx-01")).ok();

@@ -7,7 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) struct Budget {
     bytes: Arc<Semaphore>,
-    of: &'static str,
+    size: usize,
+    pub(crate) of: &'static str,
 }
 
 /// Bytes of a [`Budget`], given back on drop.
@@ -16,13 +17,17 @@ pub(crate) struct Charge(Option<OwnedSemaphorePermit>);
 
 impl Budget {
     pub(crate) fn new(of: &'static str, bytes: usize) -> Self {
-        Self { bytes: Arc::new(Semaphore::new(bytes)), of }
+        Self { bytes: Arc::new(Semaphore::new(bytes)), size: bytes, of }
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.size - self.bytes.available_permits()
     }
 
     pub(crate) fn add(&self, charge: &mut Charge, bytes: usize) -> Result<(), Refusal> {
         let more = self.bytes.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX));
         let busy =
-            |_| Code::Unavailable.because(format!("too many {} are in flight; retry shortly", self.of));
+            |_| Code::Unavailable.because(format!("too many large {} are in flight; retry shortly", self.of));
         let more = more.map_err(busy)?;
         match &mut charge.0 {
             Some(permit) => permit.merge(more),

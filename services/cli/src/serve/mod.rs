@@ -58,6 +58,7 @@ pub(crate) struct Serve {
     /// What to log on standard error: a level, or levels by module. `debug` logs each request
     #[arg(long, env = "GPULEDGER_LOG", value_name = "FILTER", default_value = "info,async_nats=warn")]
     log: String,
+    /// How to print the log
     #[arg(long, env = "GPULEDGER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
     #[command(flatten)]

@@ -48,6 +48,10 @@ fn node(out: &mut Families, app: &App) {
     out.gauge("http_connections", "Open HTTP connections.").set(app.connections.load(Relaxed));
     out.family("log_written_bytes_total", "counter", "Bytes added to the log.").set(metrics.log_bytes);
 
+    for budget in [&app.bodies, &app.replies] {
+        out.gauge("in_flight_bytes", "Large bodies in memory.").add(&[("of", &budget.of)], budget.used());
+    }
+
     let mut commands = out.family("commands_total", "counter", "Commands by outcome.");
     for (outcome, count) in [
         ("applied", metrics.applied),

@@ -9,7 +9,7 @@ use tracing::info;
 use super::views::{Viewing, answer};
 use crate::app::{ADMIN, hash};
 use crate::http::reply;
-use crate::{Access, Call, Lane, Route, nats, new_secret};
+use crate::{Access, Call, Lane, Route, new_secret};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -36,7 +36,6 @@ pub(super) fn routes() -> Vec<Route> {
 fn list(&Viewing { state, query, .. }: &Viewing) -> Result<Page<TokenView>, Refusal> {
     let (mut items, limit) = (state.tokens(), query.page_size()?);
     items.retain(|token| Some(token.name.as_str()) > query.cursor.as_deref());
-    items.sort_by(|a, b| a.name.cmp(&b.name));
     let next = (items.len() > limit).then(|| items[limit - 1].name.to_string());
     items.truncate(limit);
     Ok(Page { items, next, seq: state.seq(), epoch: state.epoch(), reasons: None })
@@ -44,11 +43,7 @@ fn list(&Viewing { state, query, .. }: &Viewing) -> Result<Page<TokenView>, Refu
 
 async fn create(mut call: Call) -> Result<Response, Refusal> {
     let token: NewToken = call.json().await?;
-    if [ADMIN, nats::ACTOR].contains(&token.name) {
-        return Err(
-            Code::AlreadyExists.because(format!("name: {} is a built-in actor; choose another", token.name))
-        );
-    } else if matches!(token.name.as_str(), "." | "..") {
+    if matches!(token.name.as_str(), "." | "..") {
         return Err(Code::InvalidCommand.because("name: no URL could revoke this token; choose another"));
     }
     let secret = new_secret();

@@ -25,7 +25,7 @@ use tracing::warn;
 use crate::App;
 
 /// The actor of every command that comes over NATS.
-pub(crate) const ACTOR: Name = Name::constant("nats");
+const ACTOR: Name = Name::constant("nats");
 const RETRY: Duration = Duration::from_millis(250);
 /// A fault that lasts is logged this often.
 const REMINDER: Duration = Duration::from_secs(60);
@@ -150,7 +150,10 @@ impl Bus {
     /// Finds a stream, or creates it. An operator may create it first, or change its limits later.
     async fn stream(&self, config: jetstream::stream::Config) -> Result<jetstream::stream::Stream, Fault> {
         let name = config.name.clone();
-        let config = jetstream::stream::Config { num_replicas: self.app.ledger.cluster().map_or(1, |cluster| cluster.replicas), ..config };
+        let config = jetstream::stream::Config {
+            num_replicas: self.app.ledger.cluster().map_or(1, |cluster| cluster.replicas),
+            ..config
+        };
         let stream = self.jetstream.get_or_create_stream(config).await;
         stream.map_err(|error| format!("cannot open the stream {name}; is JetStream on? {error}").into())
     }

@@ -13,6 +13,7 @@ use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
 use futures_util::StreamExt;
+use gpuledger_schema::FabricName;
 use tokio::time::sleep;
 
 use super::messages::{self, Batch};
@@ -92,10 +93,14 @@ async fn settle(bus: &Bus, batch: Batch, messages: Vec<(u64, Message)>) -> Resul
         }
     };
     for ((position, message), payload) in messages.iter().zip(answers.payloads(bus)) {
-        let mut headers = HeaderMap::new();
-        headers.insert("Gpuledger-Queue-Sequence", position.to_string());
-        let subject = format!("gpuledger.results.{}", messages::fabric(message));
-        bus.client.publish_with_headers(subject, headers, payload.into()).await?;
+        // Any other token might make a subject that NATS refuses, and the queue would never get past it.
+        if let Ok(fabric) = messages::fabric(message).parse::<FabricName>() {
+            let mut headers = HeaderMap::new();
+            headers.insert("Gpuledger-Queue-Sequence", position.to_string());
+            bus.client
+                .publish_with_headers(format!("gpuledger.results.{fabric}"), headers, payload.into())
+                .await?;
+        }
         message.ack().await?;
     }
     Ok(())
