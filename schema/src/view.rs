@@ -19,6 +19,11 @@ macro_rules! views {
     )*};
 }
 
+/// The NVLink domain of a server with these labels.
+pub fn nvlink_domain<'a>(server: &'a ServerName, labels: &'a Labels) -> &'a str {
+    labels.get("nvlinkDomain").map_or(server, String::as_str)
+}
+
 /// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "{T}Page")]
@@ -127,6 +132,10 @@ views! {
         description: Option<String>,
         max_gpus_allowed: Option<u64>,
         aliases: Vec<Name>,
+        /// Its partition on `infiniband`.
+        pkey: Option<Pkey>,
+        /// One for each domain in which it holds ports on `nvlink`.
+        nvlink_partitions: Vec<PartitionView>,
         counters: Counters,
         resources: Resources,
         /// What counts against the quota: each GPU once, a share by its largest fraction.
@@ -138,6 +147,13 @@ views! {
         observed: Vec<ObservedView>,
         created_at: Time,
         updated_at: Time,
+    }
+
+    PartitionView {
+        /// The servers' label `nvlinkDomain` or, without one, the server's name.
+        domain: String,
+        partition_id: u16,
+        gpus: u64,
     }
 
     ObservedView {

@@ -11,6 +11,8 @@ use crate::{Code, DeviceFacts, GpuId, Plane, Resources, limits};
 
 type Check = Result<(), Refusal>;
 
+const EMPTY: &str = "the list is empty, which never means all";
+
 macro_rules! require {
     ($holds:expr, $($message:tt)+) => {
         if !$holds {
@@ -67,13 +69,23 @@ fn tenant(fields: &TenantFields) -> Check {
 }
 
 fn allocate(fields: &Allocate) -> Check {
+    if let Some(holds) = &fields.holds {
+        let others =
+            fields.servers.is_some() || fields.gpu_ids.is_some() || fields.shared || fields.want.is_some();
+        require!(!others, "holds: these name it all, so leave out servers, gpuIds, shared and want");
+        portions(holds)?;
+    }
     match &fields.want {
         Some(shape) => {
+            require!(!fields.if_attached, "ifAttached: this needs servers or holds");
             let by_name = fields.servers.is_some() || fields.gpu_ids.is_some() || fields.shared;
             require!(!by_name, "want: the ledger picks, so leave out servers, gpuIds and shared");
             want(shape).map_err(within("want"))?;
         }
-        None => require!(fields.servers.is_some(), "servers: name the servers, or give a want"),
+        None => require!(
+            fields.servers.is_some() || fields.holds.is_some(),
+            "servers: name the servers, or give a want"
+        ),
     }
     units(fields.servers.as_deref(), fields.gpu_ids.as_deref(), fields.planes)?;
     labels(&fields.labels)?;
@@ -90,11 +102,18 @@ fn assign(fields: &Assign) -> Check {
 
 fn release(fields: &Release) -> Check {
     units(fields.servers.as_deref(), fields.gpu_ids.as_deref(), fields.planes)?;
-    let forms = [fields.allocation.is_some(), fields.servers.is_some(), fields.all];
+    let forms = [fields.allocation.is_some(), fields.servers.is_some(), fields.holds.is_some(), fields.all];
     let one_form = forms.iter().filter(|&&given| given).count() == 1;
-    require!(one_form, "give exactly one of allocation, servers and all: true");
+    require!(one_form, "give exactly one of allocation, servers, holds and all: true");
     require!(fields.gpu_ids.is_none() || fields.servers.is_some(), "gpuIds: these need servers");
-    Ok(())
+    require!(!fields.assigned || fields.servers.is_some(), "assigned: this needs servers");
+    fields.holds.as_deref().map_or(Ok(()), portions)
+}
+
+fn portions(holds: &[Portion]) -> Check {
+    require!(!holds.is_empty(), "holds: {EMPTY}");
+    distinct("holds", holds.iter().map(|hold| &hold.server))?;
+    each("holds", holds, |hold| units(None, hold.gpu_ids.as_deref(), None))
 }
 
 pub(super) fn want(want: &Want) -> Check {
@@ -235,7 +254,6 @@ fn reported_hold(hold: &ReportedHold) -> Check {
 }
 
 fn units(servers: Option<&[ServerName]>, gpu_ids: Option<&[GpuId]>, planes: Option<Planes>) -> Check {
-    const EMPTY: &str = "the list is empty, which never means all";
     if let Some(servers) = servers {
         require!(!servers.is_empty(), "servers: {EMPTY}");
         distinct("servers", servers)?;

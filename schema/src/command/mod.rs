@@ -191,6 +191,10 @@ fields! {
     optional {
         /// Also while it is `leaking`.
         force: bool,
+        /// Shared attachments with nothing on them go with it.
+        detach: bool,
+        /// Succeed if it has been deleted already.
+        or_deleted: bool,
     }
 }
 
@@ -203,12 +207,28 @@ fields! {
         gpu_ids: Option<GpuIds>,
         /// Attach without excluding others.
         shared: bool,
+        /// In place of the three above, for servers that differ.
+        holds: Option<Vec<Portion>>,
+        /// Refuse a server to which the tenant is not attached.
+        if_attached: bool,
         want: Option<Box<Want>>,
         /// By default whole GPUs come with all their ports.
         planes: Option<Planes>,
         labels: Labels,
         ttl_seconds: Option<u32>,
         expires_at: Option<Time>,
+    }
+}
+
+fields! {
+    /// One server of an `allocate` or a `release`.
+    Portion { server: ServerName, }
+    optional {
+        /// By default the server itself.
+        gpu_ids: Option<GpuIds>,
+        /// To allocate: attach without excluding others. To release: leave the tenant's ports there, unless the
+        /// server is dedicated.
+        shared: bool,
     }
 }
 
@@ -228,13 +248,19 @@ fields! {
 }
 
 fields! {
-    /// Ends one of: an `allocation`, the holds on `servers`, or `all`.
+    /// Ends one of: an `allocation`, the holds on `servers`, the `holds` named, or `all`.
     Release { tenant: TenantName, }
     optional {
         allocation: Option<AllocationId>,
         servers: Option<Vec<ServerName>>,
         gpu_ids: Option<GpuIds>,
+        /// In place of `servers` and `gpuIds`, for servers that differ.
+        holds: Option<Vec<Portion>>,
         all: bool,
+        /// With `servers`: only ports, and none of a dedicated server.
+        assigned: bool,
+        /// Succeed if the tenant has been deleted.
+        or_deleted: bool,
         /// By default a GPU or server goes with the tenant's ports on it.
         planes: Option<Planes>,
     }

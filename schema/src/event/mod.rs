@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use crate::{
-    AllocationId, CommandId, Epoch, FabricName, GpuIds, Hold, Labels, Membership, Name, Planes, Seq,
+    AllocationId, CommandId, Epoch, FabricName, GpuIds, Hold, Labels, Membership, Name, Pkey, Planes, Seq,
     ServerName, TenantId, TenantName, Time, is_default,
 };
 
@@ -74,6 +74,20 @@ pub enum Event {
     FindingClosed(Box<FindingClosure>),
     /// An operator asks the outside system to let go of these units.
     ReclaimRequested(Box<FindingChange>),
+
+    /// The tenant's InfiniBand ports belong in this partition from now on.
+    PkeyAssigned {
+        tenant: TenantName,
+        pkey: Pkey,
+        /// Whether its own name or an alias gave it, rather than the ledger's choice.
+        #[serde(default, skip_serializing_if = "is_default")]
+        named: bool,
+    },
+    /// The id of the tenant's partition in each NVLink domain in which it holds GPUs.
+    NvlinkPartitionAssigned {
+        tenant: TenantName,
+        partition_id: u16,
+    },
 }
 
 impl Event {
@@ -90,6 +104,8 @@ impl Event {
             | Self::Released(Released { tenant, .. })
             | Self::AttachmentShared { tenant, .. }
             | Self::Renewed { tenant, .. }
+            | Self::PkeyAssigned { tenant, .. }
+            | Self::NvlinkPartitionAssigned { tenant, .. }
             | Self::TenantDeleted { tenant, .. } => Some(tenant),
             Self::TenantCreated(profile) | Self::TenantUpdated(profile) => Some(&profile.tenant),
             Self::FindingOpened(change) | Self::FindingRevised(change) | Self::ReclaimRequested(change) => {

@@ -106,6 +106,8 @@ pub(crate) fn event(event: &Event) -> String {
             format!("quota {}", quota(profile.max_gpus_allowed))
         }
         Event::TenantDeleted { tenant_id, .. } => tenant_id.to_string(),
+        Event::PkeyAssigned { pkey, .. } => pkey.to_string(),
+        Event::NvlinkPartitionAssigned { partition_id, .. } => partition_id.to_string(),
         Event::ServerAdded(change) | Event::ServerChanged(change) => {
             format!("{} from {}, {}", change.server, change.source, count(change.devices.len(), "device"))
         }

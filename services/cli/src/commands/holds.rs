@@ -153,6 +153,8 @@ impl Command {
                     bail!(Usage("give --servers, or a shape such as --gpus 8".to_owned()));
                 }
                 let allocate = Allocate {
+                    holds: None,
+                    if_attached: false,
                     tenant,
                     servers,
                     gpu_ids,
@@ -184,8 +186,14 @@ impl Command {
 impl ReleaseArgs {
     async fn run(self, context: &Context) -> Result<Exit> {
         let Self { tenant, allocation, servers, all, gpu_ids, planes, wait, timeout, to } = self;
-        let release =
-            Release { tenant, allocation, servers: servers.map(|hosts| hosts.0), gpu_ids, all, planes };
+        let release = Release {
+            allocation,
+            servers: servers.map(|hosts| hosts.0),
+            gpu_ids,
+            all,
+            planes,
+            ..Release::new(tenant)
+        };
         let client = context.client()?;
         let command = to.seal(&client, Action::Release(release)).await?;
         let mut reply = client.command(command.clone()).await?;

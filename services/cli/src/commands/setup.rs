@@ -105,7 +105,9 @@ impl Tenant {
             Self::Create(args) => (Action::CreateTenant, args),
             Self::Update(args) => (Action::UpdateTenant, args),
             Self::Delete { name, force, to } => {
-                return to.send(context, Action::DeleteTenant(DeleteTenant { tenant: name, force })).await;
+                return to
+                    .send(context, Action::DeleteTenant(DeleteTenant { force, ..DeleteTenant::new(name) }))
+                    .await;
             }
         };
         let fields = TenantFields { tenant: name, description, max_gpus_allowed: max_gpus, aliases };

@@ -7,10 +7,10 @@ mod totals;
 
 use std::sync::Arc;
 
-use gpuledger_schema::{CommandEntry, Entry, Event, FabricSettings, TenantProfile, Time};
+use gpuledger_schema::{CommandEntry, Entry, Event, FabricSettings, Plane, TenantProfile, Time};
 
 use crate::State;
-use crate::state::{Account, Fabric, Token};
+use crate::state::{Account, EastWest, Fabric, Token};
 
 impl State {
     /// Replays one entry of a record that was written at `at`.
@@ -82,6 +82,15 @@ impl Fabric {
             Event::TenantDeleted { tenant, .. } => {
                 let tenant = self.tenants.intern(tenant);
                 (self.tenants[tenant].live, self.tenants[tenant].deleted_at) = (false, Some(at));
+                self.give_back_numbers(at, tenant);
+            }
+            Event::PkeyAssigned { tenant, pkey, named } => {
+                let tenant = self.tenants.intern(tenant);
+                self.take_number(at, tenant, Plane::Infiniband, pkey.0, *named);
+            }
+            Event::NvlinkPartitionAssigned { tenant, partition_id } => {
+                let tenant = self.tenants.intern(tenant);
+                self.take_number(at, tenant, Plane::Nvlink, *partition_id, false);
             }
 
             Event::ServerAdded(change) | Event::ServerChanged(change) => self.update_inventory(at, change),
@@ -118,6 +127,7 @@ impl Fabric {
         let created_at = former.as_ref().filter(|_| tenant.live).map_or(at, |account| account.created_at);
         if !tenant.live {
             tenant.meters.close(at, former.as_ref().map(|account| account.profile.tenant_id));
+            tenant.numbers = EastWest::default();
         }
         tenant.live = true;
         tenant.account = Some(Arc::new(Account { profile: profile.clone(), created_at, updated_at: at }));

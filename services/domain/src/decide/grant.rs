@@ -1,9 +1,10 @@
 //! `allocate`, `assign` and `renew`.
 
 use gpuledger_schema::{
-    Allocate, AllocationId, Assign, Attachment, Code, Event, GpuId, Grant, Plane, Refusal, Renew, ServerName,
-    Terms, Time,
+    Allocate, AllocationId, Assign, Attachment, Code, Event, GpuId, Grant, Plane, Planes, Portion, Refusal,
+    Renew, ServerName, Terms, Time,
 };
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{Decision, Draft, runs};
@@ -20,27 +21,49 @@ impl Draft<'_> {
         let tenant = fabric.tenant(&fields.tenant)?;
         let planes = fabric.check_planes(fields.planes.unwrap_or(fabric.planes()))?;
         let expires_at = self.lease(fields.ttl_seconds, fields.expires_at)?;
-        let picks = match (&fields.want, &fields.servers) {
+        let picks = match (&fields.want, &fields.holds) {
             (Some(want), _) => fabric.pick(tenant, want, planes)?.into(),
-            (None, servers) => {
-                // An attachment is a hold on `compute`, unless the fabric has no such plane to leave out.
-                let attaches = planes.contains(Plane::Compute) || planes == fabric.planes();
-                if fields.shared && !attaches {
-                    return Err(
-                        Code::InvalidCommand.because("planes: a shared attachment is a hold on compute")
-                    );
+            (None, Some(holds)) => {
+                let mut picks = Picks::new();
+                for (server, hold) in once_each(holds, |hold| fabric.server(&hold.server))? {
+                    let servers = std::slice::from_ref(&server.name);
+                    picks.extend(self.attach(servers, hold.gpu_ids.as_deref(), hold.shared, planes)?);
                 }
-                let (gpu_ids, attachment) = match (fields.gpu_ids.as_deref(), fields.shared) {
-                    (gpu_ids, true) => (gpu_ids.or(Some(&[])), Some(Attachment::Shared)),
-                    (None, false) => (None, attaches.then_some(Attachment::Dedicated)),
-                    (gpu_ids, false) => (gpu_ids, None),
-                };
-                let shape = |gpus: &DeviceSet| Holding::of_units(gpus, planes).attached(attachment);
-                self.by_name(servers.as_deref().unwrap_or_default(), gpu_ids, shape)?
+                picks
+            }
+            (None, None) => {
+                let servers = fields.servers.as_deref().unwrap_or_default();
+                self.attach(servers, fields.gpu_ids.as_deref(), fields.shared, planes)?
             }
         };
+        let mut required = picks.iter().filter(|_| fields.if_attached).map(|&(ix, _)| &fabric.servers[ix]);
+        if let Some(server) = required.find(|server| server.holding(tenant.ix).attachment.is_none()) {
+            let detail = format!("{} is not attached to {}; attach it first", tenant.name, server.name);
+            return Err(Code::NotFound.because(detail));
+        }
         let terms = Terms { labels: fields.labels.clone(), expires_at, ..Terms::default() };
         self.grant(tenant.ix, picks, terms, Event::Allocated)
+    }
+
+    /// What `allocate` asks for by name: dedicated servers, some of their GPUs, or shared attachments.
+    fn attach(
+        &self,
+        servers: &[ServerName],
+        gpu_ids: Option<&[GpuId]>,
+        shared: bool,
+        planes: Planes,
+    ) -> Decision<Picks> {
+        // An attachment is a hold on `compute`, unless the fabric has no such plane to leave out.
+        let attaches = planes.contains(Plane::Compute) || planes == self.fabric.planes();
+        if shared && !attaches {
+            return Err(Code::InvalidCommand.because("planes: a shared attachment is a hold on compute"));
+        }
+        let (gpu_ids, attachment) = match (gpu_ids, shared) {
+            (gpu_ids, true) => (gpu_ids.or(Some(&[])), Some(Attachment::Shared)),
+            (None, false) => (None, attaches.then_some(Attachment::Dedicated)),
+            (gpu_ids, false) => (gpu_ids, None),
+        };
+        self.by_name(servers, gpu_ids, |gpus| Holding::of_units(gpus, planes).attached(attachment))
     }
 
     pub(super) fn assign(&mut self, fields: &Assign) -> Decision {
@@ -178,6 +201,9 @@ impl Draft<'_> {
             let tenant = self.fabric.tenants[tenant].name.clone();
             self.emit(event(Grant { tenant, allocation, holds, terms: terms.clone() }));
         }
+        if !picks.is_empty() {
+            self.number_latecomer(tenant);
+        }
     }
 
     pub(super) fn renew(&mut self, fields: &Renew) -> Decision {
@@ -205,6 +231,21 @@ impl Draft<'_> {
             }
             end => Ok(end.or(ttl_seconds.map(|seconds| self.at.plus_seconds(seconds)))),
         }
+    }
+}
+
+/// The portions with their servers, in the order of their names. Two names may be one server's.
+pub(super) fn once_each<'a>(
+    holds: &'a [Portion],
+    server: impl Fn(&'a Portion) -> Decision<&'a Server>,
+) -> Decision<Vec<(&'a Server, &'a Portion)>> {
+    let mut found: Vec<_> =
+        holds.iter().map(|hold| server(hold).map(|server| (server, hold))).try_collect()?;
+    found.sort_by_key(|&(server, _)| &server.name);
+    match found.iter().tuple_windows().find(|((left, _), (right, _))| left.ix == right.ix) {
+        Some(((_, left), (_, right))) => Err(Code::InvalidCommand
+            .because(format!("holds: {} and {} are one server; name it once", left.server, right.server))),
+        None => Ok(found),
     }
 }
 

@@ -129,7 +129,7 @@ impl Draft<'_> {
             Listing { source, observed_at, header, covers, tenants: BTreeSet::new(), servers, totals };
 
         for report in tenants {
-            let tenant = fabric.tenant_known_as(&report.name);
+            let tenant = &fabric.tenant_reported(report);
             listing.tenants.insert(tenant.clone());
             report.holds.iter().for_each(|hold| strays.place(fabric, &mut listing, tenant, hold));
             for (measure, &value) in

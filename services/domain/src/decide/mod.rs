@@ -7,6 +7,7 @@ mod hardware;
 mod inventory;
 mod listing;
 mod merge;
+mod partitions;
 mod release;
 mod report;
 mod resolve;

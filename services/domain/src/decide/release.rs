@@ -1,10 +1,13 @@
 //! Every way in which holds end.
 
-use gpuledger_schema::{AllocationId, Event, Plane, Planes, Release, ReleaseCause, Released};
+use gpuledger_schema::{
+    AllocationId, Attachment, Event, GpuId, Plane, Planes, Release, ReleaseCause, Released, TenantName,
+};
 use smallvec::SmallVec;
 
+use super::grant::once_each;
 use super::{Decision, Draft, runs};
-use crate::state::{DeviceSet, Holding, Lot, Server, ServerIx, TenantIx};
+use crate::state::{Holding, Lot, Server, ServerIx, TenantIx};
 
 /// What leaves one lot.
 pub(super) struct Cut {
@@ -22,33 +25,62 @@ pub(super) fn all_planes() -> Planes {
 impl Draft<'_> {
     pub(super) fn release(&mut self, fields: &Release) -> Decision {
         let fabric = &*self.fabric;
+        if fields.or_deleted && fabric.is_deleted(&fields.tenant) {
+            return Ok(());
+        }
         let tenant = fabric.tenant(&fields.tenant)?;
         // Naming every plane of a fabric without `compute` must not leave its attachments behind.
         let named = fields.planes.map(|planes| fabric.check_planes(planes)).transpose()?;
         let planes = named.filter(|&planes| planes != fabric.planes()).unwrap_or_else(all_planes);
 
         let mut cuts = Cuts::new();
-        let mut cut = |server: &Server, gpus: Option<&DeviceSet>| {
-            server.cut(tenant.ix, planes, &mut cuts, |lot| lot.holding.part(planes, gpus));
+        let mut cut = |server: &Server, slots: Option<&[GpuId]>, planes: Planes| -> Decision {
+            // Nothing is held on a retired server, so releasing it succeeds.
+            if !server.hardware.retired {
+                let gpus = slots.map(|slots| server.gpus_in(slots)).transpose()?;
+                server.cut(tenant.ix, planes, &mut cuts, |lot| lot.holding.part(planes, gpus.as_ref()));
+            }
+            Ok(())
         };
-        match (fields.allocation, &fields.servers) {
-            (Some(id), _) => cuts = self.cuts_of(tenant.ix, id, planes),
-            (None, Some(names)) => {
+        let known = |name| fabric.server_known_as(name).map_or_else(|| fabric.server(name), Ok);
+        match (fields.allocation, &fields.servers, &fields.holds) {
+            (Some(id), ..) => cuts = self.cuts_of(tenant.ix, id, planes),
+            (None, Some(names), _) => {
                 let mut servers = SmallVec::<[&Server; 1]>::new();
                 for name in names {
-                    // Nothing is held on a retired server, so releasing it succeeds.
-                    servers.push(fabric.server_known_as(name).map_or_else(|| fabric.server(name), Ok)?);
+                    servers.push(known(name)?);
                 }
                 servers.sort_by_key(|server| server.ix);
                 servers.dedup_by_key(|server| server.ix);
-                for server in servers.into_iter().filter(|server| !server.hardware.retired) {
-                    cut(
-                        server,
-                        fields.gpu_ids.as_deref().map(|slots| server.gpus_in(slots)).transpose()?.as_ref(),
-                    );
+                if fields.assigned {
+                    let is_assigned = |held: Holding| !held.is_dedicated() && !held.ports().is_empty();
+                    servers.retain(|server| is_assigned(server.holding(tenant.ix)));
+                }
+                let planes = if fields.assigned { planes.east_west() } else { planes };
+                servers.into_iter().try_for_each(|server| cut(server, fields.gpu_ids.as_deref(), planes))?;
+            }
+            (None, None, Some(holds)) => {
+                for (server, hold) in once_each(holds, |hold| known(&hold.server))? {
+                    let keeps_ports = hold.shared && !server.holding(tenant.ix).is_dedicated();
+                    let planes =
+                        planes.iter().filter(|plane| !(keeps_ports && plane.is_east_west())).collect();
+                    cut(server, hold.gpu_ids.as_deref(), planes)?;
                 }
             }
-            (None, None) => fabric.servers_of(tenant).for_each(|server| cut(server, None)),
+            (None, None, None) => {
+                fabric.servers_of(tenant).try_for_each(|server| cut(server, None, planes))?
+            }
+        }
+        self.emit_release(tenant.ix, cuts, ReleaseCause::Requested);
+        Ok(())
+    }
+
+    /// Ends the shared attachments on which the tenant holds nothing else.
+    pub(super) fn detach_from_empty(&mut self, name: &TenantName) -> Decision {
+        let (tenant, mut cuts) = (self.fabric.tenant(name)?, Cuts::new());
+        let empty = Holding::default().attached(Some(Attachment::Shared));
+        for server in self.fabric.servers_of(tenant).filter(|server| server.holding(tenant.ix) == empty) {
+            server.cut(tenant.ix, all_planes(), &mut cuts, |lot| lot.holding.clone());
         }
         self.emit_release(tenant.ix, cuts, ReleaseCause::Requested);
         Ok(())
@@ -88,9 +120,9 @@ impl Draft<'_> {
                     .iter()
                     .filter(|lot| lot.allocation == allocation && lot.holding == *holding)
                     .count();
-                let part_of = |lot: &Lot| lot.allocation == allocation || !holding[Plane::Compute].is_empty();
                 if cause != ReleaseCause::Replaced
-                    && server.lots.iter().any(|lot| lot.holding.is_dedicated() && part_of(lot))
+                    && !holding.gpus().is_empty()
+                    && server.lots.iter().any(|lot| lot.holding.is_dedicated())
                 {
                     broken_up.push(server.ix);
                 }

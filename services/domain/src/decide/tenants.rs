@@ -39,6 +39,10 @@ impl Draft<'_> {
         if settings != old {
             self.emit(Event::FabricUpdated(settings));
         }
+        if planes != old.planes {
+            let live = self.fabric.tenants.iter().filter(|tenant| tenant.live).map(|tenant| tenant.ix);
+            live.collect_vec().into_iter().for_each(|tenant| self.number_tenant(tenant));
+        }
         Ok(())
     }
 
@@ -54,7 +58,7 @@ impl Draft<'_> {
             }
             None => {
                 self.check_aliases(&profile)?;
-                self.emit(Event::TenantCreated(Box::new(profile)));
+                self.describe_tenant(profile, Event::TenantCreated);
             }
         }
         Ok(())
@@ -63,9 +67,15 @@ impl Draft<'_> {
     /// The live tenant of this name, which is created if there is none.
     pub(super) fn ensure_tenant(&mut self, name: &TenantName) -> TenantIx {
         if !self.fabric.tenants.find(name).is_some_and(|tenant| tenant.live) {
-            self.emit(Event::TenantCreated(Box::new(self.blank_profile(name))));
+            self.describe_tenant(self.blank_profile(name), Event::TenantCreated);
         }
         self.fabric.tenants.find(name).expect("it exists by now").ix
+    }
+
+    fn describe_tenant(&mut self, profile: TenantProfile, event: fn(Box<TenantProfile>) -> Event) {
+        let name = profile.tenant.clone();
+        self.emit(event(Box::new(profile)));
+        self.number_tenant(self.fabric.tenants.find(&name).expect("it exists by now").ix);
     }
 
     fn blank_profile(&self, name: &TenantName) -> TenantProfile {
@@ -78,7 +88,7 @@ impl Draft<'_> {
         let profile = amend(old.clone(), fields);
         if profile != *old {
             self.check_aliases(&profile)?;
-            self.emit(Event::TenantUpdated(Box::new(profile)));
+            self.describe_tenant(profile, Event::TenantUpdated);
         }
         Ok(())
     }
@@ -97,10 +107,16 @@ impl Draft<'_> {
                 return Err(Code::AlreadyExists.because(detail));
             }
         }
-        Ok(())
+        self.check_pkeys(profile)
     }
 
-    pub(super) fn delete_tenant(&mut self, DeleteTenant { tenant: name, force }: &DeleteTenant) -> Decision {
+    pub(super) fn delete_tenant(&mut self, fields: &DeleteTenant) -> Decision {
+        let DeleteTenant { tenant: name, force, detach, or_deleted } = fields;
+        if *or_deleted && self.fabric.is_deleted(name) {
+            return Ok(());
+        } else if *detach {
+            self.detach_from_empty(name)?;
+        }
         let tenant = self.fabric.tenant(name)?;
         let held = tenant.counters.iter().filter(|&(_, value)| value > 0);
         let held = held.map(|(counter, value)| format!("{counter} is {value}")).join(", ");

@@ -36,6 +36,7 @@ pub(crate) struct Fabric {
     /// These outlive their tenant until another takes them, since a lagging source still uses them.
     pub tenant_aliases: Lookup<Name, TenantIx>,
     pub tenant_patterns: Map<Name, TenantIx>,
+    pub pools: EastWest<Pool>,
     pub allocations: Map<AllocationId, Arc<Allocation>>,
 
     pub sources: Map<Name, Arc<Source>>,
@@ -76,6 +77,7 @@ impl Fabric {
             tenants: Table::default(),
             tenant_aliases: Lookup::default(),
             tenant_patterns: Map::default(),
+            pools: Pool::for_each_plane(),
             allocations: Map::default(),
             sources: Map::default(),
             watchers: Set::default(),
@@ -131,6 +133,10 @@ impl Fabric {
                 self.tenants.around(name).filter(|tenant| tenant.live).map(|tenant| tenant.name.as_str());
             not_found(Code::TenantNotFound, "tenant", name, known, "createTenant makes one")
         })
+    }
+
+    pub(crate) fn is_deleted(&self, tenant: &str) -> bool {
+        self.tenants.find(tenant).is_some_and(|tenant| !tenant.live && tenant.account.is_some())
     }
 
     /// The tenant that a source means by this name, a live one if possible.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bincode::{Decode, Encode};
 use gpuledger_schema::{Counters, Measure, Name, TenantName, TenantProfile, Time};
 
-use super::ServerIx;
+use super::{EastWest, ServerIx};
 use crate::collections::{Id, Row, Set};
 use crate::usage::Meters;
 
@@ -22,6 +22,8 @@ pub(crate) struct Tenant {
     pub live: bool,
     /// When a tenant of this name was last deleted.
     pub deleted_at: Option<Time>,
+    /// Its PKey, and the id of its NVLink partitions.
+    pub numbers: EastWest<Option<u16>>,
 
     pub counters: Counters,
     pub meters: Meters,
@@ -75,6 +77,7 @@ impl Row for Tenant {
             account: None,
             live: false,
             deleted_at: None,
+            numbers: EastWest::default(),
             counters: Counters::default(),
             meters: Meters::default(),
             gaps: Vec::new(),

@@ -1,10 +1,11 @@
 //! Tenants and their allocations.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use gpuledger_schema::{
-    AllocationId, AllocationView, FindingKind, ObservedView, Page, Query, Refusal, Resources, TenantView,
-    Time, Verdict,
+    AllocationId, AllocationView, FindingKind, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query,
+    Refusal, Resources, TenantView, Time, Verdict, nvlink_domain,
 };
 use itertools::{Either, Itertools};
 
@@ -14,6 +15,10 @@ use crate::state::{Allocation, Fabric, Server, Source, Tenant};
 use crate::usage::WHOLE;
 
 impl Reader<'_> {
+    pub fn planes(&self) -> Planes {
+        self.fabric.planes()
+    }
+
     pub fn tenants(&self, query: &Query) -> Result<Page<TenantView>, Refusal> {
         let tenants = self
             .fabric
@@ -50,6 +55,8 @@ impl Reader<'_> {
             description: account.profile.description.clone(),
             max_gpus_allowed: account.profile.max_gpus_allowed,
             aliases: account.profile.aliases.clone(),
+            pkey: tenant.numbers[Plane::Infiniband].map(Pkey),
+            nvlink_partitions: self.nvlink_partitions(tenant),
             counters: tenant.counters,
             resources,
             gpus_charged: held as f64 / WHOLE as f64,
@@ -59,6 +66,17 @@ impl Reader<'_> {
             created_at: account.created_at,
             updated_at: account.updated_at,
         }
+    }
+
+    fn nvlink_partitions(&self, tenant: &Tenant) -> Vec<PartitionView> {
+        let Some(partition_id) = tenant.numbers[Plane::Nvlink] else { return Vec::new() };
+        let mut domains = BTreeMap::<&str, u64>::new();
+        for server in self.fabric.servers_of(tenant) {
+            let domain = nvlink_domain(&server.name, &server.hardware.facts.labels);
+            *domains.entry(domain).or_default() += server.holding(tenant.ix)[Plane::Nvlink].len();
+        }
+        let held = domains.into_iter().filter(|&(_, gpus)| gpus > 0);
+        held.map(|(domain, gpus)| PartitionView { domain: domain.into(), partition_id, gpus }).collect()
     }
 
     /// The current ones, oldest first.
@@ -145,7 +163,7 @@ impl Fabric {
     }
 
     /// Whether a live source has yet to look at something that the tenant released.
-    fn is_unconfirmed(&self, tenant: &Tenant) -> bool {
+    pub(crate) fn is_unconfirmed(&self, tenant: &Tenant) -> bool {
         let Some((changed, last)) = tenant.changed else { return false };
         let behind = |source: &&Source| {
             source.seen.values().any(|coverage| coverage.everywhere.is_none_or(|looked| looked <= changed))
