@@ -1,32 +1,84 @@
 //! Finding servers for a shape.
-#![allow(unused_variables, clippy::todo)]
+//!
+//! A request narrows in three steps, each for fewer servers than the last. It becomes a [`plan`] once for each
+//! [`build`] of server. The [`index`] then turns down servers by the hundred, and orders the rest. Only those
+//! are put to the gate and the [`solve`]r, best first, until there are enough.
 
-use gpuledger_schema::{CandidateView, InstanceTypeView, Page, Planes, Query, Refusal, Want};
+mod build;
+mod cause;
+mod index;
+mod instance_type;
+mod matching;
+mod plan;
+mod product;
+mod room;
+mod search;
+mod shelf;
+mod solve;
 
+use gpuledger_schema::{CandidateView, Code, Page, Plane, Planes, Query, Refusal, Want};
+use itertools::Itertools;
+
+pub(crate) use self::index::Index;
+use self::plan::Shape;
+use self::search::{Fit, Rank, Search};
 use crate::Reader;
 use crate::decide::Pick;
-use crate::state::{Fabric, Server, Tenant};
-
-#[derive(Clone, Default, PartialEq, bincode::Encode, bincode::Decode)]
-pub(crate) struct Index(());
-
-impl Index {
-    pub(crate) fn hardware_changed(&mut self, server: &Server) {}
-    pub(crate) fn holds_changed(&mut self, server: &Server) {}
-}
+use crate::state::{Fabric, Tenant};
+use crate::view::bad_cursor;
 
 impl Fabric {
+    /// What to grant on each of the best servers for a shape. Whole GPUs come with their units on `planes`.
     pub(crate) fn pick(&self, tenant: &Tenant, want: &Want, planes: Planes) -> Result<Vec<Pick>, Refusal> {
-        Err(gpuledger_schema::Code::NoFit.because("allocation by shape is not built yet"))
+        let mut search = Search::new(self, Some(tenant.ix), &Shape::new(want)?, planes)?;
+        let fits = search.best()?;
+        if fits.len() < search.server_count() {
+            return Err(self.no_fit(want, &search, fits.len()));
+        }
+        let leaves_out_compute = !planes.contains(Plane::Compute) && planes != self.planes();
+        if leaves_out_compute && fits.iter().any(|fit| !fit.holding.amounts.is_empty()) {
+            let detail = "planes: amounts are holds on compute; leave out planes, or ask only for gpus";
+            return Err(Code::InvalidCommand.because(detail));
+        }
+        let by_name = fits.into_iter().sorted_by_key(|fit| &fit.server.name);
+        Ok(by_name.map(|fit| (fit.server.ix, fit.holding)).collect())
+    }
+
+    fn no_fit(&self, want: &Want, search: &Search, found: usize) -> Refusal {
+        let mut detail = match (search.server_count(), &want.same_label) {
+            _ if self.room.builds().next().is_none() => {
+                format!("fabric {} has no servers; a sync of inventory adds them", self.name)
+            }
+            (1, _) => "the shape fits on no server".to_owned(),
+            (count, Some(key)) => format!("the shape fits on no {count} servers with one value of {key}"),
+            (count, None) => format!("the shape fits on {found} of the {count} servers asked for"),
+        };
+        let reasons = search.tally.reasons();
+        if !reasons.is_empty() {
+            detail += &format!("; turned down: {}", search.tally.advice().join(", "));
+        } else if found > 0 {
+            detail += "; there are no others, so lower serverCount";
+        }
+        Refusal { reasons, ..Code::NoFit.because(detail) }
     }
 }
 
 impl Reader<'_> {
-    pub fn instance_types(&self, query: &Query) -> Result<Page<InstanceTypeView>, Refusal> {
-        Err(gpuledger_schema::Code::NotFound.because("instance types are not built yet"))
-    }
-
+    /// One item for each server on which the shape fits, best first. `reasons` covers the whole fabric.
     pub fn candidates(&self, want: &Want, query: &Query) -> Result<Page<CandidateView>, Refusal> {
-        Err(gpuledger_schema::Code::NotFound.because("candidates are not built yet"))
+        let after = query.cursor.as_deref().map(|cursor| {
+            let (rank, server) = cursor.split_once('/').ok_or_else(bad_cursor)?;
+            Ok::<(Rank, _), Refusal>((rank.parse().map_err(|_| bad_cursor())?, server))
+        });
+        let (after, asker) = (after.transpose()?, self.own.map(|own| own.ix));
+        let mut search = Search::new(self.fabric, asker, &Shape::new(want)?, self.fabric.planes())?;
+        let fits = search.all()?.into_iter().filter(|fit| Some((fit.rank, fit.server.name.as_str())) > after);
+        let view = |Fit { server, holding, .. }| {
+            let mut holds = Vec::new();
+            server.write_holds(&holding, &mut holds);
+            CandidateView { server: server.name.clone(), holds }
+        };
+        let page = self.state.page(query, fits, |fit| format!("{}/{}", fit.rank, fit.server.name), view)?;
+        Ok(Page { reasons: Some(search.tally.reasons()), ..page })
     }
 }
