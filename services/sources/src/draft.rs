@@ -26,6 +26,8 @@ pub(crate) struct Draft {
     shows: Shows,
     tenants: BTreeMap<TenantName, TenantReport>,
     uncertain: BTreeSet<ServerName>,
+    /// How many of each server's GPUs its slices may lie on.
+    pub(crate) sliced_gpus: BTreeMap<ServerName, u64>,
     /// Each message with what it is about, so that a fault on a thousand servers takes one line.
     warnings: BTreeMap<String, BTreeSet<String>>,
 }
@@ -91,7 +93,27 @@ impl Draft {
         self.warnings.entry(message.into()).or_default().insert(subject.to_string());
     }
 
+    /// No source says which GPU a slice lies on, so each one in use keeps a GPU from being granted whole.
+    fn withhold_sliced_gpus(&mut self) {
+        let mut in_use = BTreeMap::<&ServerName, u64>::new();
+        for hold in self.tenants.values().flat_map(|tenant| &tenant.holds) {
+            if let Some(server) =
+                hold.server.as_ref().filter(|_| hold.uuids.is_empty() && hold.gpu_ids.is_empty())
+            {
+                let sum = in_use.entry(server).or_default();
+                *sum = hold.resources.values().fold(*sum, |sum, &slices| sum.saturating_add(slices));
+            }
+        }
+        for server in &mut self.servers {
+            let touched =
+                in_use.get(&server.name).min(self.sliced_gpus.get(&server.name)).copied().unwrap_or(0);
+            let most = server.devices.as_ref().map_or(limits::SERVER_DEVICES, Vec::len) as u64;
+            server.unhealthy_gpus = touched.saturating_add(server.unhealthy_gpus.into()).min(most) as u16;
+        }
+    }
+
     pub(crate) fn finish(mut self, source: &str) -> Reading {
+        self.withhold_sliced_gpus();
         let certain = |server: &ServerName| !self.uncertain.contains(server);
         let mut fields = SyncFields::new(label(source));
         let covers = self.covers.take().map(|covers| covers.into_iter().filter(certain).collect_vec());

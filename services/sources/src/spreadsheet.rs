@@ -71,10 +71,7 @@ impl<'a> Sheet<'a> {
                 ensure!(labels.insert(label_name(title), column).is_none(), "the header has {title:?} twice");
             }
         }
-        let (servers, seen, mut draft) = <(_, _, Draft)>::default();
-        if [gpus, gpu_id, uuid, port_guid].iter().all(Option::is_none) {
-            draft.warn("no column counts or lists GPUs; name one `gpus` or `gpuId`");
-        }
+        let (servers, seen, draft) = Default::default();
         Ok(Self {
             table,
             server,
@@ -143,6 +140,9 @@ impl<'a> Sheet<'a> {
         } else {
             once(format!("server {name}"))?;
             spec.gpus = row.cell(self.gpus).map(|cell| whole_number::<GpuId>(cell, "gpus")).transpose()?;
+            if spec.gpus.is_none() {
+                self.draft.warn_of("no column counts or lists the GPUs of", &name);
+            }
             let most = limits::SERVER_DEVICES;
             ensure!(usize::from(spec.gpus.unwrap_or(0)) <= most, "a server has at most {most} GPUs");
             (spec.model, spec.resource_name, spec.healthy) = (gpu.model, gpu.resource_name, gpu.healthy);

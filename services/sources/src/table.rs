@@ -103,14 +103,15 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
         let start = text.len() - text[from..].trim_start_matches(['\r', '\n']).len();
         line += crate::input::count_lines(&text.as_bytes()[counted..start]);
         counted = start;
-        Row { line, cells: record.iter().map(|cell| unquoted(cell.trim()).to_owned()).collect() }
+        Row { line, cells: record.iter().map(|cell| tidy(cell)).collect() }
     });
     rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
 }
 
-/// The parser keeps quotes that follow a space.
-fn unquoted(cell: &str) -> &str {
-    cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell)
+/// The parser keeps quotes that follow a space, and text from a web page has no-break spaces.
+fn tidy(cell: &str) -> String {
+    let cell = cell.trim();
+    cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell).replace('\u{a0}', " ")
 }
 
 impl Row {
@@ -124,8 +125,10 @@ impl Row {
     }
 }
 
-/// Reads `8`, and the `8.0` or `8,00` that a spreadsheet makes of it. `8.000` may be thousands.
+/// Reads `8`, and the `8.0`, `8,00` or `8E+00` that a spreadsheet makes of it. `8.000` may be thousands.
 pub(crate) fn whole_number<T: FromStr>(cell: &str, what: &str) -> Result<T> {
-    let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| cell.strip_suffix(zeros)).unwrap_or(cell);
+    let plain = cell.trim_end_matches("E+00");
+    let digits =
+        [".0", ".00", ",0", ",00"].iter().find_map(|zeros| plain.strip_suffix(zeros)).unwrap_or(plain);
     digits.parse().ok().with_context(|| format!("{what} is {cell:?}; write a plain whole number, such as 8"))
 }

@@ -3,6 +3,7 @@
 mod reclaim;
 mod summary;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -149,7 +150,7 @@ impl Sync {
             context,
             fabric,
             size,
-            last_warnings: Vec::new(),
+            warnings: Default::default(),
         };
         if self.print {
             for Prepared { command, warnings } in session.read()? {
@@ -221,8 +222,8 @@ struct Session<'a> {
     source: Source,
     /// Of all inputs together, if they are files.
     size: Option<u64>,
-    /// A watch says each thing once.
-    last_warnings: Vec<String>,
+    /// Those of the round before and of this one, so that a watch says each thing once.
+    warnings: [HashSet<String>; 2],
 }
 
 impl Session<'_> {
@@ -236,7 +237,15 @@ impl Session<'_> {
         readings.into_iter().map(|reading| self.options.prepare(reading, &self.fabric)).collect()
     }
 
+    fn warn(&mut self, warnings: &[String]) {
+        let [before, now] = &mut self.warnings;
+        let fresh =
+            warnings.iter().filter(|&warning| now.insert(warning.clone()) && !before.contains(warning));
+        output::warnings(&fresh.cloned().collect_vec());
+    }
+
     async fn round(&mut self, client: &Client, is_first: bool) -> Result<Exit> {
+        self.warnings = [std::mem::take(&mut self.warnings[1]), HashSet::new()];
         let (mut exit, source) = self.read_and_send(client, is_first).await?;
         if self.options.reclaim && exit == Exit::Done {
             let manager = self.source.fabric_manager().context("no Fabric Manager was read")?;
@@ -244,11 +253,12 @@ impl Session<'_> {
             let job =
                 reclaim::Job { client, fabric: &self.fabric, source: &source, dry_run: self.options.dry_run };
             let tally = job.run(manager).await?;
-            if tally.done > 0 {
+            self.warn(&tally.warnings);
+            if !tally.done.is_empty() {
                 // Only a report closes a finding.
                 (exit, _) = self.read_and_send(client, false).await?;
             }
-            if tally.failed > 0 {
+            if tally.has_failed {
                 exit = Exit::Failed;
             }
         }
@@ -259,7 +269,7 @@ impl Session<'_> {
     async fn read_and_send(&mut self, client: &Client, is_first: bool) -> Result<(Exit, Option<Name>)> {
         let all = self.read().context("nothing was sent")?;
         let is_stream = all.len() > 1 || self.options.watch.is_some() || self.options.reclaim;
-        let (mut exit, mut source, mut said) = (Exit::Done, None, Vec::new());
+        let (mut exit, mut source) = (Exit::Done, None);
         for Prepared { command, warnings } in all {
             let bar = progress("{spinner} waiting for the ledger", None);
             let reply =
@@ -267,9 +277,7 @@ impl Session<'_> {
             drop(bar);
             let Action::Sync(fields) = &command.action else { unreachable!("it was prepared as a sync") };
             let mut summary = Summary::new(fields, warnings, reply?);
-            let fresh = summary.warnings().iter().filter(|warning| !self.last_warnings.contains(warning));
-            output::warnings(&fresh.cloned().collect_vec());
-            said.extend_from_slice(summary.warnings());
+            self.warn(summary.warnings());
             exit = exit.max(summary.exit());
             source = Some(fields.source.clone());
             if is_first || summary.has_changes() {
@@ -281,7 +289,6 @@ impl Session<'_> {
                 }
             }
         }
-        self.last_warnings = said;
         Ok((exit, source))
     }
 

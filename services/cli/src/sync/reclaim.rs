@@ -1,7 +1,9 @@
 //! Carrying out the `reclaim` requests that an operator approved. Nothing else here writes to a source.
 
 use anyhow::{Context, Result};
-use gpuledger_schema::{FabricName, FindingState, FindingView, Name, Query, TenantName};
+use gpuledger_schema::{
+    DisputedHold, FabricName, FabricView, FindingState, FindingView, Name, Query, TenantName,
+};
 use gpuledger_sources::{FabricManager, Reclaim};
 use tokio::task::block_in_place;
 
@@ -18,48 +20,66 @@ pub(super) struct Job<'a> {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    pub(super) done: usize,
-    pub(super) failed: usize,
+    pub(super) done: Vec<Reclaim>,
+    pub(super) has_failed: bool,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Job<'_> {
     pub(super) async fn run(&self, manager: &mut FabricManager) -> Result<Tally> {
+        let findings = self.findings(None).await?;
+        let planes = self.client.get::<FabricView>(&["fabrics", self.fabric], &Query::new()).await?.planes;
         let mut tally = Tally::default();
-        for (tenant, planned) in self.approved(None).await? {
-            // An earlier call may have taken minutes, in which these units may have been granted again.
-            let mut fresh = self.approved(tenant).await?.into_iter().map(|(_, reclaim)| reclaim);
-            match fresh.find(|fresh| fresh.finding == planned.finding && fresh.server == planned.server) {
-                None => output::note(format_args!("not reclaimed, since no longer in dispute: {planned}")),
-                Some(reclaim) if !reclaim.is_exact() => {
-                    output::note(format_args!(
-                        "warning: cannot reclaim {reclaim}; release them in Fabric Manager"
-                    ));
+        for finding in &findings {
+            let (Some(id), Some(holds)) = (finding.id, approved(finding)) else { continue };
+            if holds.is_empty() || holds.iter().any(|hold| Reclaim::of(finding, hold, planes).is_none()) {
+                tally.warnings.push(format!(
+                    "cannot reclaim the units of finding {id} that have no name; release them in Fabric Manager"
+                ));
+            }
+            for planned in holds.iter().filter_map(|hold| Reclaim::of(finding, hold, planes)) {
+                // An earlier call may have taken minutes, in which these units may have been granted again.
+                let fresh = self.findings(finding.tenant.clone()).await?;
+                let reclaim = fresh.iter().find(|fresh| fresh.id == finding.id).and_then(|fresh| {
+                    let hold = approved(fresh)?.iter().find(|hold| hold.server == planned.server)?;
+                    Reclaim::of(fresh, hold, planes)
+                });
+                match reclaim {
+                    None => {
+                        output::note(format_args!("not reclaimed, since no longer in dispute: {planned}"))
+                    }
+                    Some(reclaim) => self.carry_out(reclaim, manager, &mut tally),
                 }
-                Some(reclaim) if self.dry_run => output::note(format_args!("would reclaim {reclaim}")),
-                Some(reclaim) => match block_in_place(|| manager.reclaim(&reclaim)) {
-                    Ok(()) => {
-                        output::note(format_args!("reclaimed {reclaim}"));
-                        tally.done += 1;
-                    }
-                    Err(error) => {
-                        output::note(format_args!("error: cannot reclaim {reclaim}: {error:#}"));
-                        tally.failed += 1;
-                    }
-                },
             }
         }
         Ok(tally)
     }
 
-    async fn approved(&self, tenant: Option<TenantName>) -> Result<Vec<(Option<TenantName>, Reclaim)>> {
-        let query = Query { tenant, state: Some(FindingState::Open.to_string()), ..Query::new() };
-        let findings = self.client.list::<FindingView>(&["fabrics", self.fabric, "findings"], &query).await;
-        let findings = findings.context("--reclaim must read the findings")?.items;
-        let ours = findings.iter().filter(|finding| finding.source.as_ref() == Some(self.source));
-        Ok(ours
-            .flat_map(|finding| {
-                Reclaim::approved(finding).into_iter().map(|each| (finding.tenant.clone(), each))
-            })
-            .collect())
+    fn carry_out(&self, reclaim: Reclaim, manager: &mut FabricManager, tally: &mut Tally) {
+        // The same ports may be in the findings of two counters.
+        if tally.done.contains(&reclaim) {
+            return;
+        }
+        if self.dry_run {
+            output::note(format_args!("would reclaim {reclaim}"));
+        } else if let Err(error) = block_in_place(|| manager.reclaim(&reclaim)) {
+            output::note(format_args!("error: cannot reclaim {reclaim}: {error:#}"));
+            tally.has_failed = true;
+        } else {
+            output::note(format_args!("reclaimed {reclaim}"));
+            tally.done.push(reclaim);
+        }
     }
+
+    async fn findings(&self, tenant: Option<TenantName>) -> Result<Vec<FindingView>> {
+        let query = Query { tenant, state: Some(FindingState::Open.to_string()), ..Query::new() };
+        let page = self.client.list::<FindingView>(&["fabrics", self.fabric, "findings"], &query).await;
+        let findings = page.context("--reclaim must read the findings")?.items;
+        Ok(findings.into_iter().filter(|finding| finding.source.as_ref() == Some(self.source)).collect())
+    }
+}
+
+/// The approved units that are still in dispute. A finding's suspects are guesses, and never among them.
+fn approved(finding: &FindingView) -> Option<&[DisputedHold]> {
+    Some(&finding.evidence.as_ref()?.reclaim.as_ref()?.holds)
 }

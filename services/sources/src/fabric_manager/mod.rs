@@ -99,7 +99,7 @@ impl FabricManager {
     /// Makes Fabric Manager let go of exactly these units.
     pub fn reclaim(&mut self, reclaim: &Reclaim) -> Result<()> {
         let unit = self.scalable_units.get(&reclaim.server).copied().unwrap_or(0);
-        let (method, route, body) = reclaim.call(unit).context("it does not say which units")?;
+        let (method, route, body) = reclaim.call(unit);
         // No URL can have such a segment: it would lead to another route.
         ensure!(!matches!(&*reclaim.tenant, "." | ".."), "that is no tenant's name");
         let fabric = self.fabric.clone();

@@ -14,7 +14,7 @@ use crate::draft::{self, Draft, NVLINK_DOMAIN, health, hold_on, label};
 
 /// The NVLink partition of GPUs that nobody holds.
 const DEFAULT_PARTITION: u32 = 32766;
-/// Assumed of a server whose GPUs no reply lists, only to tell a dedicated attachment from a shared one.
+/// Assumed of a server whose GPUs no reply lists. The tenant's total is reported as it was given.
 const USUAL_GPUS: u64 = 8;
 /// Starts the `ref` of each hold. A finding names the ledger's tenant, and a reclaim needs this name back.
 pub(super) const TENANT_REF: &str = "tenant/";
@@ -166,6 +166,9 @@ impl Fabric {
         let attached = tenants.iter().flat_map(Tenant::servers).counts();
         let names_gpus = self.named.keys().any(|(_, plane)| *plane == Plane::Compute);
         for tenant in tenants {
+            // The other counters may be null for a tenant that has nothing on their plane.
+            let lacks_gpus = tenant.gpus_allocated.is_none() && seen.contains(&Counter::GpusAllocated);
+            ensure!(!lacks_gpus, "tenant {} has no `gpusAllocated`, and unknown is not zero", tenant.name);
             let is_shared = |server: &str| tenant.shared || attached[server] > 1;
             // Some versions count all the GPUs of a shared server for each tenant on it, and some none.
             let is_doubtful =
@@ -187,21 +190,25 @@ impl Fabric {
             .flatten()
             .map(|(server, hold)| (server.clone(), hold.gpu_ids.len() as u64))
             .collect();
-        let size = |server: &ServerName| Some(self.servers.get(server)?.devices.as_ref()?.len() as u64);
-        let sizes: HashMap<_, _> =
-            servers.iter().map(|server| (server, size(server).unwrap_or(USUAL_GPUS))).collect();
+        let size = |server: &ServerName| Some(self.servers.get(server)?.devices.as_ref()?.len() as GpuId);
+        let known: HashMap<_, _> = servers.iter().map(|server| (server, size(server))).collect();
+        let size = |server: &ServerName| known[server].map_or(USUAL_GPUS, u64::from);
         let unnamed = tenant.gpus_allocated.unwrap_or(0).saturating_sub(named.values().sum());
         let candidates =
             servers.iter().filter(|&server| !named.contains_key(server) && !is_shared(server)).collect_vec();
-        let fills_all = unnamed >= candidates.iter().map(|server| sizes[server]).sum();
+        let fills_all = unnamed >= candidates.iter().map(|server| size(server)).sum();
         for server in &servers {
             let is_candidate = candidates.binary_search(&server).is_ok();
-            let is_full = named.get(server).map_or(fills_all, |&gpus| gpus >= sizes[server]);
+            let is_full = named.get(server).map_or(fills_all, |&gpus| gpus >= size(server));
             let hold = self.hold(&tenant.name, Plane::Compute, server)?;
             hold.attachment =
                 Some(if is_full && !is_shared(server) { Attachment::Dedicated } else { Attachment::Shared });
-            if is_candidate && !is_full && servers.len() == 1 {
-                hold.count = unnamed;
+            match known[server] {
+                _ if !is_candidate => {}
+                Some(gpus) if is_full => hold.gpu_ids = (1..=gpus).collect(),
+                _ if servers.len() == 1 => hold.count = unnamed,
+                _ if is_full => hold.count = USUAL_GPUS,
+                _ => {}
             }
         }
         Ok(())

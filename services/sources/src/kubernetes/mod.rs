@@ -120,7 +120,10 @@ impl Cluster {
     fn add(&mut self, object: Object, list_kind: &str) -> Result<()> {
         let kind = if object.kind.is_empty() { list_kind.trim_end_matches("List") } else { &object.kind };
         ensure!(!kind.is_empty(), "neither this item nor its list has a `kind`");
-        let Ok(kind) = kind.parse() else { return Ok(()) };
+        let Ok(kind) = kind.parse() else {
+            self.draft.warn_of("objects of these kinds were skipped", format_args!("{kind:.40}"));
+            return Ok(());
+        };
         self.listed.insert(kind);
         let name = object.metadata.name.clone();
         ensure!(!name.is_empty(), "a {kind:?} has no name");

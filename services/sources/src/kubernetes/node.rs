@@ -32,6 +32,8 @@ pub(super) struct Node {
     pub(super) sliced: BTreeMap<Name, Name>,
     /// Whether a device plugin runs or ran here, so that pods can hold devices without a claim.
     pub(super) has_plugin: bool,
+    /// NVIDIA GPUs that are advertised whole, so that no slice lies on them.
+    uncut: u64,
 }
 
 /// Like devices that have no names.
@@ -60,6 +62,7 @@ impl Node {
             slices: Resources::new(),
             sliced: BTreeMap::new(),
             has_plugin: false,
+            uncut: 0,
         }
     }
 
@@ -193,6 +196,7 @@ impl Node {
             // They are passed through under another name, which counts them.
             return;
         }
+        self.uncut = plain.capacity;
         let labelled = number("count");
         let shared = slices.get(&SHARED).copied().unwrap_or_default();
         let replicas = number("replicas").filter(|&replicas| replicas > 1);
@@ -256,6 +260,10 @@ impl Node {
                 "only slices are advertised, so the GPUs were not counted; sync nvidia-smi or a CSV too",
                 name,
             );
+        }
+        if has_slices {
+            let cut = (gpus.len() as u64).checked_sub(self.uncut).filter(|&cut| cut > 0);
+            draft.sliced_gpus.insert(name.clone(), cut.unwrap_or(u64::MAX));
         }
         if has_slices || !gpus.is_empty() {
             gpus.sort_by_key(|gpu| gpu.gpu_id);

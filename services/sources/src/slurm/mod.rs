@@ -219,6 +219,10 @@ fn list_node(node: &Node, draft: &mut Draft) -> Result<Layout> {
         match meaning {
             Meaning::Gpus => {}
             Meaning::Slices(name) => {
+                // Shards divide the GPUs that are listed; MIG slices lie on others.
+                if gres.name != "gpu" {
+                    draft.sliced_gpus.insert(node.name.clone(), u64::MAX);
+                }
                 let offered = server.resources.entry(name.clone()).or_default();
                 *offered = offered.saturating_add(gres.count);
                 draft.sees.insert(Measure::Resource(name));

@@ -52,8 +52,8 @@ fn attachments_and_gpus_are_named_where_they_can_be() {
         "h3 (1-3)
         sees gpusAllocated serversAllocated nmxcGpusAllocated
         acme counts gpusAllocated=16 serversAllocated=2
-        acme holds h1 compute dedicated
-        acme holds h2 compute dedicated
+        acme holds h1 compute 8x dedicated
+        acme holds h2 compute 8x dedicated
         bolt counts serversAllocated=1
         bolt holds h3 compute #2 shared
         bolt holds h3 nvlink #2

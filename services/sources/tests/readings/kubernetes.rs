@@ -122,8 +122,8 @@ fn slices_are_not_extra_gpus() {
         mixed (1-2) nvidia.com/mig-1g.10gb=7
         neuron (1-2 aws.amazon.com/neuron) aws.amazon.com/neuroncore=4
         renamed (1-8 Tesla T4) nvidia.com/gpu.shared=128
-        shared (1-2 Tesla T4) nvidia.com/gpu.shared=8
-        single nvidia.com/mig-1g.18gb=14
+        shared (1-2 Tesla T4) nvidia.com/gpu.shared=8 minus 2
+        single nvidia.com/mig-1g.18gb=14 minus 1
         sees gpusAllocated gpuShares amd.com/cpx_nps4 aws.amazon.com/neuroncore nvidia.com/gpu.shared nvidia.com/mig-1g.10gb nvidia.com/mig-1g.18gb
         covers amd mixed neuron renamed shared single
         a holds shared nvidia.com/gpu.shared=3

@@ -45,7 +45,7 @@ fn jobs_hold_indices_counts_and_slices() {
     ];
     check(
         read(Slurm, &[json!({"jobs": jobs}), json!({"nodes": nodes, "errors": []})]),
-        "n0 (1-2 a100) gres/shard=16 nvidia.com/mig-1g.10gb=7
+        "n0 (1-2 a100) gres/shard=16 nvidia.com/mig-1g.10gb=7 minus 2
         n1 (1-4)
         n2 (1-4)
         sees gpusAllocated gres/shard nvidia.com/mig-1g.10gb

@@ -13,7 +13,7 @@ fn a_sheet_as_people_save_it_reads_like_a_clean_one() {
     for saved in [
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         format!("sep=;\n{}", CLEAN.replace(',', ";").replace(";8;", ";8,0;")),
-        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', "\t").replace(' ', "\u{a0}"),
         CLEAN.replace(',', " , ").trim_end().into(),
         CLEAN.replace("server,gpus,model,rack", " Server ,GPUs,\"GPU Model\",RACK"),
         format!("Servers, by rack,,\n,,,\n\n{}", CLEAN.replace("\nhgx-02", "\n\n,,,\nhgx-02")),
