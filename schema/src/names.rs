@@ -29,7 +29,7 @@ impl Malformed {
 }
 
 macro_rules! name {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $most:literal, $allowed:expr, $pattern:literal, $rule:literal) => {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $most:literal, $is_valid:expr, $pattern:literal, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
         pub struct $name(SmolStr);
@@ -45,7 +45,7 @@ macro_rules! name {
 
             fn from_str(text: &str) -> Result<Self, Malformed> {
                 let fits = !text.is_empty() && (text.len() <= $most || text.chars().count() <= $most);
-                if fits && text.chars().all($allowed) {
+                if fits && $is_valid(text) {
                     Ok(Self(text.into()))
                 } else {
                     Err(Malformed::new(text, $what, $rule))
@@ -98,30 +98,39 @@ macro_rules! name {
 
 name! {
     /// A fabric's name, which is safe in a NATS subject and in a URL.
-    FabricName, "fabric name", 63, |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-',
+    FabricName, "fabric name", 63, fits_subject,
     "^[A-Za-z0-9_-]+$", "use 1 to 63 letters, digits, `_` or `-`"
 }
 name! {
     TenantName, "tenant name", 253, fits_path_and_list,
-    "^[^/,\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no `/`, `,` or control character"
+    "^[^/,\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no `/`, `,` or control character, and not `.` or `..`"
 }
 name! {
     ServerName, "server name", 253, fits_path_and_list,
-    "^[^/,\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no `/`, `,` or control character"
+    "^[^/,\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no `/`, `,` or control character, and not `.` or `..`"
 }
 name! {
     /// Any other name: of a source, device, model, resource, trait, label, token or GPU UUID.
-    Name, "name", 253, |c: char| !c.is_control(),
+    Name, "name", 253, is_printable,
     "^[^\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no control character"
 }
 name! {
     /// The caller's id for a command, under which it is applied once.
-    CommandId, "command id", 128, |c: char| !c.is_control(),
+    CommandId, "command id", 128, is_printable,
     "^[^\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 128 characters, with no control character"
 }
 
-fn fits_path_and_list(c: char) -> bool {
-    !c.is_control() && c != '/' && c != ','
+fn fits_subject(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
+}
+
+/// A URL cannot name `.` or `..`, however they are escaped.
+fn fits_path_and_list(text: &str) -> bool {
+    text.chars().all(|c| !c.is_control() && c != '/' && c != ',') && !matches!(text, "." | "..")
+}
+
+fn is_printable(text: &str) -> bool {
+    !text.chars().any(char::is_control)
 }
 
 impl Name {
