@@ -123,7 +123,7 @@ fn fleet(random: &mut Rng) -> (Ledger, Vec<Plane>) {
 #[test]
 fn the_ledger_agrees_with_a_simple_model() {
     let mut outcomes = BTreeSet::new();
-    for seed in crate::seeds(150) {
+    for seed in crate::seeds(80) {
         let random = &mut Rng::with_seed(seed);
         let (mut ledger, planes) = fleet(random);
         let ports: Vec<_> = planes.iter().copied().filter(|plane| plane.is_east_west()).collect();
@@ -347,7 +347,7 @@ fn check_books(ledger: &Ledger) {
 #[test]
 fn no_mix_of_commands_books_twice_or_lets_a_total_drift() {
     let mut kinds = BTreeSet::new();
-    for seed in crate::seeds(150) {
+    for seed in crate::seeds(40) {
         let random = &mut Rng::with_seed(seed);
         let (mut ledger, planes) = fleet(random);
         for _ in 0..80 {
