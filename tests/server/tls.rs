@@ -1,4 +1,4 @@
-//! TLS, towards clients and towards NATS.
+//! TLS towards clients, and TLS and credentials towards NATS.
 
 use std::path::Path;
 use std::process::Command;
@@ -61,4 +61,17 @@ fn nats_is_reached_with_a_password_and_a_client_certificate() {
     ledger.process().wait_for_output("authorization violation");
     ledger.wait_for("/healthz");
     ledger.get("/readyz").refused("UNAVAILABLE");
+}
+
+#[test]
+fn nats_is_reached_with_a_token_or_an_nkey() {
+    let nats = Nats::start_with("authorization { token: t0ken }");
+    Ledger::start_with(&format!("--nats nats://t0ken@127.0.0.1:{}", nats.port));
+
+    let (key, seed) = (nkeys::KeyPair::new_user(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&seed, key.seed().unwrap() + "\n").unwrap();
+    let nats = Nats::start_with(&format!("authorization {{ users: [{{ nkey: {} }}] }}", key.public_key()));
+    Ledger::start_with(&format!("--nats {} --nats-nkey {:?}", nats.url, seed.path()));
+    let mistaken = Ledger::stopped(&format!("--nats {} --nats-creds {:?}", nats.url, seed.path()));
+    run(&mut mistaken.serve_command()).exits(1).says("not a credentials file");
 }

@@ -14,7 +14,7 @@ use super::{Access, Route, reply};
 pub fn documents() -> [(&'static str, Value); 4] {
     [
         ("openapi.json", openapi()),
-        ("command.schema.json", schema_for!(Command).into()),
+        ("command.schema.json", whole_variants(schema_for!(Command).into())),
         ("answer.schema.json", schema_for!(Answer).into()),
         ("event.schema.json", schema_for!(EventView).into()),
     ]
@@ -34,6 +34,8 @@ pub(crate) fn openapi() -> Value {
         "description": "A refusal, as an RFC 9457 problem. A 503 has `Retry-After`.",
         "content": {reply::PROBLEM: {"schema": generator.subschema_for::<Problem>()}},
     });
+    let mut schemas = generator.take_definitions(true);
+    schemas["Command"] = whole_variants(schemas["Command"].take());
     json!({
         "openapi": "3.1.0",
         "info": {
@@ -47,9 +49,28 @@ pub(crate) fn openapi() -> Value {
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "responses": {"Refusal": refusal},
-            "schemas": generator.take_definitions(true),
+            "schemas": schemas,
         },
     })
+}
+
+/// Moves the fields that all commands share into each of them, and closes each. Client generators and
+/// fuzzers do not follow the `unevaluatedProperties` that would otherwise say the same.
+fn whole_variants(mut command: Value) -> Value {
+    let object = command.as_object_mut().expect("a schema is an object");
+    let [shared, required, _] =
+        ["properties", "required", "unevaluatedProperties"].map(|key| object.remove(key));
+    for variant in command["oneOf"].as_array_mut().into_iter().flatten() {
+        for (name, field) in shared.iter().filter_map(Value::as_object).flatten() {
+            variant["properties"][name] = field.clone();
+        }
+        let all =
+            [required.as_ref(), variant.get("required")].into_iter().flatten().filter_map(Value::as_array);
+        variant["required"] = all.flatten().cloned().collect();
+        variant["title"] = variant["properties"]["type"]["const"].clone();
+        variant["additionalProperties"] = false.into();
+    }
+    command
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Option<Value> {
