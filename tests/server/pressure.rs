@@ -84,6 +84,8 @@ fn input_past_each_limit_is_refused() {
 fn a_body_past_the_limit_is_refused_whether_or_not_it_says_its_length() {
     let mut ledger = Ledger::start();
     assert_grows_less_than(20, &mut ledger, |ledger| {
+        let reader = token(ledger, json!({"name": "r", "role": "reader"}));
+        send(reader.request(Method::POST, "/v1/commands").body(vec![b' '; 8 * MIB + 1])).refused("TOO_LARGE");
         send(ledger.request(Method::POST, "/v1/commands").body(vec![b' '; 64 * MIB + 1]))
             .refused("TOO_LARGE");
     });

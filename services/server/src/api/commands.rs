@@ -4,12 +4,14 @@ use std::borrow::Cow;
 
 use axum::http::Method;
 use axum::response::Response;
-use gpuledger_schema::{Answer, Body, Code, Command, CommandId, Refusal, Reply, limits};
+use gpuledger_schema::{Answer, Body, Code, Command, CommandId, Refusal, Reply, Role, limits};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::http::reply;
 use crate::{Access, Call, Lane, Route, intake};
 
+/// Only a `sync` needs more, and a body takes many times its size in memory before it can be refused.
+const BODY_BYTES_WITHOUT_SYNC: usize = 8 << 20;
 /// Printing this many answers takes about a millisecond.
 const INLINE_ANSWERS: usize = 1000;
 
@@ -26,7 +28,8 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn submit(mut call: Call) -> Result<Response, Refusal> {
-    let bytes = call.bytes(limits::BODY_BYTES).await?;
+    let syncs = !matches!(call.caller().role, Role::Tenant | Role::Reader);
+    let bytes = call.bytes(if syncs { limits::BODY_BYTES } else { BODY_BYTES_WITHOUT_SYNC }).await?;
     let (app, size) = (&call.app, bytes.len());
     let mut body = intake::parse(app, bytes).await?;
     if let Some(key) = call.header("idempotency-key")? {
