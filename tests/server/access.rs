@@ -16,9 +16,15 @@ fn allowed(Route { method, path, .. }: &Route) -> Option<&'static [&'static str]
         (_, "/v1/tokens" | "/v1/tokens/{name}") => &["admin"],
         ("GET", "/v1/events") | ("POST", "/v1/fabrics/{fabric}/candidates") => READERS,
         ("GET", path) if path.starts_with("/v1/fabrics") => READERS,
+        // The Fabric API. The domain decides on a call's command, once its body says which.
+        ("POST", "/login" | "/refresh" | "/api/auth/logout") => return None,
+        ("POST", "/api/user/login" | "/api/user/refresh" | "/api/user/logout") => return None,
+        ("DELETE", path) if path.ends_with("/tenants/{tenant}") => &["admin", "operator"],
+        (_, path) if FABRIC_API.iter().any(|start| path.starts_with(start)) => READERS,
         _ => panic!("say in this function who may call {method} {path}"),
     })
 }
+const FABRIC_API: [&str; 4] = ["/api/fm/", "/fabrics", "/operations/", "/getAllGpusList/"];
 const READERS: &[&str] = &["admin", "operator", "reader", "tenant"];
 
 fn as_role(admin: &Api, role: &str) -> Api {

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::budget::Budget;
+use crate::fabric_api::Sessions;
 use crate::{Config, nats};
 
 /// The actor of the first admin token.
@@ -20,6 +21,7 @@ pub(crate) const ADMIN: Name = Name::constant("admin");
 pub struct App {
     pub(crate) ledger: Ledger,
     admin: (Digest, Principal),
+    pub(crate) sessions: Sessions,
     pub(crate) client_timeout: Duration,
     pub(crate) bodies: Budget,
     pub(crate) replies: Budget,
@@ -51,6 +53,7 @@ impl App {
         Self {
             ledger,
             admin: (hash(&config.admin_token), Principal::trusted(Caller::new(ADMIN, Role::Admin))),
+            sessions: Sessions::new(&config.admin_token),
             client_timeout: config.client_timeout,
             bodies: Budget::new("requests", 2 * limits::BODY_BYTES),
             replies: Budget::new("replies", 256 << 20),
@@ -64,7 +67,11 @@ impl App {
 
     /// Only hashes are compared, so the time that it takes says nothing about a secret.
     pub fn authenticate(&self, secret: &str) -> Result<Principal, Refusal> {
-        let (hash, (admin_hash, admin)) = (&hash(secret), &self.admin);
+        self.authenticate_hash(&hash(secret))
+    }
+
+    pub(crate) fn authenticate_hash(&self, hash: &Digest) -> Result<Principal, Refusal> {
+        let (admin_hash, admin) = &self.admin;
         let principal = if hash == admin_hash { Some(admin.clone()) } else { self.ledger.authenticate(hash) };
         principal.ok_or_else(|| {
             Code::Unauthorized.because("the token is unknown or revoked; ask an admin for one")

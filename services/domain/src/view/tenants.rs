@@ -19,6 +19,11 @@ impl Reader<'_> {
         self.fabric.planes()
     }
 
+    /// Refuses a plane that the fabric lacks.
+    pub fn check_plane(&self, plane: Plane) -> Result<(), Refusal> {
+        self.fabric.check_planes(plane.into()).map(drop)
+    }
+
     pub fn tenants(&self, query: &Query) -> Result<Page<TenantView>, Refusal> {
         let tenants = self
             .fabric

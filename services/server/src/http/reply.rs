@@ -52,14 +52,19 @@ pub(crate) fn charged(app: &App, bytes: Vec<u8>) -> Result<Bytes, Refusal> {
 pub(crate) fn problem(problem: &Problem) -> Response {
     let mut response = content(PROBLEM, to_json(problem));
     *response.status_mut() = StatusCode::from_u16(problem.status).expect("a code has a valid status");
-    match problem.code {
+    advise(&mut response, problem.code);
+    response
+}
+
+/// Adds the header that tells a refused client what to do next.
+pub(crate) fn advise(response: &mut Response, code: Code) {
+    match code {
         Code::Unavailable => response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1")),
         Code::Unauthorized => {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
         }
         _ => None,
     };
-    response
 }
 
 pub(crate) fn refusal(refusal: Refusal) -> Response {

@@ -1,6 +1,5 @@
 //! One entry of the table of routes.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::extract::{RawPathParams, Request};
@@ -9,6 +8,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use gpuledger_domain::{Need, permit};
+use gpuledger_engine::Principal;
 use gpuledger_schema::{Code, Refusal};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use tracing::error;
@@ -33,19 +33,25 @@ pub enum Access {
 /// How a family of routes carries tokens and refusals.
 #[derive(Clone, Copy)]
 pub struct Dialect {
-    /// Finds the secret in an `Authorization` header.
-    pub secret: fn(&str) -> Option<Cow<'_, str>>,
+    /// Who sent this `Authorization` header.
+    pub authenticate: fn(&App, &str) -> Result<Principal, Refusal>,
     pub refuse: fn(Refusal) -> Response,
 }
 
 impl Dialect {
     pub const NATIVE: Self = Self {
-        secret: |header| {
-            let (scheme, secret) = header.split_once(' ')?;
-            scheme.eq_ignore_ascii_case("Bearer").then(|| secret.trim().into())
-        },
+        authenticate: |app, header| app.authenticate(Self::bearer(header).ok_or_else(no_token)?),
         refuse: reply::refusal,
     };
+
+    pub(crate) fn bearer(header: &str) -> Option<&str> {
+        let (scheme, secret) = header.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("Bearer").then(|| secret.trim())
+    }
+}
+
+fn no_token() -> Refusal {
+    Code::Unauthorized.because("send the header `Authorization: Bearer TOKEN`")
 }
 
 pub(super) type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
@@ -171,9 +177,7 @@ impl Route {
     fn admit(&self, mut call: Call) -> Result<Call, Refusal> {
         if self.access != Access::Public {
             let header = call.head.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-            let secret = header.and_then(self.dialect.secret);
-            let missing = || Code::Unauthorized.because("send the header `Authorization: Bearer TOKEN`");
-            call.principal = Some(call.app.authenticate(&secret.ok_or_else(missing)?)?);
+            call.principal = Some((self.dialect.authenticate)(&call.app, header.ok_or_else(no_token)?)?);
         }
         match self.access {
             Access::Public | Access::Token => {}
