@@ -46,6 +46,8 @@ fields! {
         guid: Option<Guid>,
         group_by: Option<GroupBy>,
         format: Option<Format>,
+        /// Which events come first. A stream is always oldest first.
+        order: Option<Order>,
     }
 }
 
@@ -73,6 +75,13 @@ pub enum GroupBy {
 pub enum Format {
     Json,
     Csv,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    Oldest,
+    Newest,
 }
 
 /// A point in the ledger's past.

@@ -12,8 +12,8 @@ fn allowed(Route { method, path, .. }: &Route) -> Option<&'static [&'static str]
     Some(match (method.as_str(), path.as_str()) {
         ("GET", "/healthz" | "/readyz" | "/openapi.json") => return None,
         ("POST", "/v1/commands") | ("GET", "/v1/whoami") => &ROLES,
-        ("GET", "/metrics" | "/v1/cluster") => &["admin", "operator", "reader"],
-        (_, "/v1/tokens" | "/v1/tokens/{name}") => &["admin"],
+        ("GET", "/metrics" | "/v1/cluster" | "/v1/verify" | "/v1/replay") => &["admin", "operator", "reader"],
+        (_, "/v1/tokens" | "/v1/tokens/{name}" | "/v1/export" | "/v1/backup") => &["admin"],
         ("GET", "/v1/events") | ("POST", "/v1/fabrics/{fabric}/candidates") => READERS,
         ("GET", path) if path.starts_with("/v1/fabrics") => READERS,
         // The Fabric API. The domain decides on a call's command, once its body says which.

@@ -38,7 +38,12 @@ fn span(text: &str) -> Option<SignedDuration> {
 /// RFC 3339, `2027-01-05 03:12`, `2027-01-05`, `2027-01`, `3d ago` or `now`. Without an offset it is UTC,
 /// like all that the ledger prints, so that a bill does not depend on where it is asked for.
 pub(crate) fn time(text: &str) -> Result<Time> {
-    let civil = |text: &str| TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    time_in(&TimeZone::UTC, text)
+}
+
+/// The same, where the user chose the zone.
+pub(crate) fn time_in(zone: &TimeZone, text: &str) -> Result<Time> {
+    let civil = |text: &str| zone.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
     let timestamp = match text {
         "now" => Some(Timestamp::now()),
         // A civil time would parse, and its zone be dropped.

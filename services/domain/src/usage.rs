@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 use gpuledger_schema::{
-    AllocationId, DeviceIndex, FabricName, FindingKind, Name, TenantId, TenantName, Time,
+    AllocationId, DeviceIndex, FabricName, FindingKind, Name, Refusal, TenantId, TenantName, Time,
 };
 use smallvec::SmallVec;
 
-use crate::State;
 use crate::state::{DeviceSet, Fabric, Hardware, Holding, Server, ServerIx, Tenant};
+use crate::{Reader, State};
 
 /// One GPU, in the integers in which fractions are summed. Every count up to 16 divides it, so halves, thirds
 /// and sevenths add up exactly.
@@ -49,6 +49,12 @@ impl std::ops::Add for Usage {
 
     fn add(self, other: Self) -> Self {
         self.zip(other, u128::saturating_add)
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 
@@ -257,6 +263,19 @@ pub struct Charge {
 impl Charge {
     pub fn over(&self, from: Time, to: Time) -> Usage {
         self.rate.over(from, to)
+    }
+
+    /// Whether older allocations of the tenant already pay for all that it holds.
+    pub fn is_free(&self) -> bool {
+        self.rate == Rate::default()
+    }
+}
+
+impl Reader<'_> {
+    /// The id of the live tenant of this name, else of the latest deleted one. One that only a source knows has
+    /// none.
+    pub fn tenant_id(&self, name: &str) -> Result<Option<TenantId>, Refusal> {
+        Ok(self.tenant_row(name)?.profile().map(|profile| profile.tenant_id))
     }
 }
 

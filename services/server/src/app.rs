@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use gpuledger_engine::{Ledger, Principal};
+use gpuledger_replay::Past;
 use gpuledger_schema::{Caller, Code, Digest, Name, Refusal, Role, limits};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -20,13 +21,14 @@ pub(crate) const ADMIN: Name = Name::constant("admin");
 
 pub struct App {
     pub(crate) ledger: Ledger,
+    pub(crate) past: Past,
     admin: (Digest, Principal),
     pub(crate) sessions: Sessions,
     pub(crate) client_timeout: Duration,
     pub(crate) bodies: Budget,
     pub(crate) replies: Budget,
     /// Turns on a blocking thread, for each lane but the inline one.
-    turns: [Arc<Semaphore>; 3],
+    turns: [Arc<Semaphore>; 4],
     pub(crate) nats: Option<nats::Status>,
     pub(crate) connections: AtomicU64,
     pub(crate) stopping: CancellationToken,
@@ -45,19 +47,22 @@ pub enum Lane {
     Page,
     /// A search, or a replay of the past.
     Search,
+    /// A replay of the whole log.
+    Audit,
 }
 
 impl App {
     pub(crate) fn new(ledger: Ledger, config: &Config) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         Self {
+            past: Past::open(ledger.clone()),
             ledger,
             admin: (hash(&config.admin_token), Principal::trusted(Caller::new(ADMIN, Role::Admin))),
             sessions: Sessions::new(&config.admin_token),
             client_timeout: config.client_timeout,
             bodies: Budget::new("requests", 2 * limits::BODY_BYTES),
             replies: Budget::new("replies", 256 << 20),
-            turns: [cores, 2 * cores, cores.min(4)].map(|turns| Arc::new(Semaphore::new(turns))),
+            turns: [cores, 2 * cores, cores.min(4), 1].map(|turns| Arc::new(Semaphore::new(turns))),
             nats: config.nats.as_ref().map(|_| nats::Status::default()),
             connections: AtomicU64::new(0),
             stopping: CancellationToken::new(),
@@ -80,12 +85,13 @@ impl App {
 
     /// Runs work that may block. It keeps its turn to the end, also if the caller hangs up.
     pub async fn run<T: Send + 'static>(&self, lane: Lane, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let [bodies, pages, searches] = &self.turns;
+        let [bodies, pages, searches, audits] = &self.turns;
         let turns = match lane {
             Lane::Inline => return work(),
             Lane::Body => bodies,
             Lane::Page => pages,
             Lane::Search => searches,
+            Lane::Audit => audits,
         };
         let turn = turns.clone().acquire_owned().await;
         let done = tokio::task::spawn_blocking(move || {

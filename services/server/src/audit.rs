@@ -1,162 +1,154 @@
-//! Reading the past. All that is not a route here blocks.
+//! Usage, and the jobs that take the whole log: verify, replay, export and backup.
 
-use gpuledger_domain::{State, may_see};
-use gpuledger_engine::{Events, Ledger};
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::Method;
+use axum::response::Response;
+use futures_util::stream;
+use gpuledger_replay::{
+    Chunks, Error, Form, Progress, Rebuilt, Update, Verified, backup, export, rebuild, usage_csv, verify,
+};
 use gpuledger_schema::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
-use crate::Route;
+use crate::api::views::catch_up;
+use crate::http::reply;
+use crate::intake::to_json;
+use crate::{Access, App, Call, Lane, Route};
+
+const CSV: &str = "text/csv; charset=utf-8";
+const JSON_LINES: &str = "application/jsonl";
+const BYTES: &str = "application/octet-stream";
+/// About as many as a spreadsheet holds.
+const CSV_ROWS: usize = 1_000_000;
 
 pub(crate) fn routes() -> Vec<Route> {
-    Vec::new()
-}
-
-/// The state at a past moment, and the time as of which its views are shown.
-pub(crate) fn state_at(ledger: &Ledger, at: Moment) -> Result<(State, Time), Refusal> {
-    let state = gpuledger_engine::state_at(ledger.store(), at)?;
-    let then = match at {
-        Moment::Time(time) => time.min(ledger.now()),
-        Moment::Seq(_) => state.time(),
-    };
-    Ok((state, then))
-}
-
-/// The events that a caller may see and a query's filters keep, in order.
-pub(crate) struct History {
-    events: Events,
-    caller: Caller,
-    query: Query,
-    /// Where the query's `uuid` or `guid` is.
-    slots: Option<Vec<(FabricName, ServerName, Option<GpuId>)>>,
-    over: bool,
-}
-
-impl History {
-    pub(crate) fn new(ledger: &Ledger, caller: &Caller, query: Query, after: Seq) -> Result<Self, Refusal> {
-        let slots =
-            (query.uuid.is_some() || query.guid.is_some()).then(|| slots(&ledger.state(), caller, &query));
-        Ok(Self {
-            events: ledger.events(after),
-            caller: caller.clone(),
-            slots: slots.transpose()?,
-            query,
-            over: false,
+    let get = Method::GET;
+    vec![
+        Route::new(get.clone(), "/v1/fabrics/{fabric}/usage", Access::Read, usage)
+            .named("getUsage", "GPU-hours over [from, to), by tenant and model or by allocation")
+            .takes::<Query>(&[
+                "from", "to", "tenant", "groupBy", "format", "limit", "cursor", "minSeq", "epoch",
+            ])
+            .replies::<Page<UsageView>>()
+            .replies_as(CSV),
+        Route::new(get.clone(), "/v1/verify", Access::Monitor, verify_log)
+            .named("verify", "Check every record, and that a replay gives the stored views")
+            .takes::<VerifyQuery>(&["contains"])
+            .replies::<Verified>()
+            .replies_as(JSON_LINES),
+        Route::new(get.clone(), "/v1/replay", Access::Monitor, replay_log)
+            .named("replay", "Every view, rebuilt from the log alone")
+            .takes::<Query>(&["at"])
+            .replies::<Rebuilt>()
+            .replies_as(JSON_LINES),
+        Route::new(get.clone(), "/v1/export", Access::Administer, |call| {
+            send_log(call, JSON_LINES, export::Lines::default())
         })
-    }
-
-    /// At most `limit` events. The work is bounded, so it may return none before the end of the log.
-    pub(crate) fn read(&mut self, limit: usize) -> Result<Vec<EventView>, Refusal> {
-        let Self { events, caller, query, slots, over } = self;
-        let mut found = events.read(limit, |fabric: &FabricName, seq, event: &Event| {
-            let mut slots = slots.as_ref().map(|slots| slots.iter().filter(|(of, ..)| of == fabric));
-            may_see(caller, fabric, seq, event)
-                && query.fabric.as_ref().is_none_or(|wanted| wanted == fabric)
-                && query.tenant.as_ref().is_none_or(|wanted| event.tenant() == Some(wanted))
-                && query.server.as_ref().is_none_or(|wanted| touches(event, wanted, None))
-                && slots
-                    .as_mut()
-                    .is_none_or(|slots| slots.any(|(_, server, slot)| touches(event, server, *slot)))
-        })?;
-        *over |= found.last().zip(query.to).is_some_and(|(last, to)| last.at >= to);
-        found.retain(|event| {
-            query.from.is_none_or(|from| event.at >= from) && query.to.is_none_or(|to| event.at < to)
-        });
-        Ok(found)
-    }
-
-    /// The last event that was looked at.
-    pub(crate) fn position(&self) -> Seq {
-        self.events.position()
-    }
-
-    /// Whether no later event can match.
-    pub(crate) fn is_over(&self) -> bool {
-        self.over
-    }
+        .named("export", "The whole log as JSON Lines")
+        .replies_as(JSON_LINES),
+        Route::new(get, "/v1/backup", Access::Administer, |call| send_log(call, BYTES, backup::Frames))
+            .named("backup", "The log's stored bytes, which `gpuledger backup` reads")
+            .replies_as(BYTES),
+    ]
 }
 
-fn slots(
-    state: &State,
-    caller: &Caller,
-    query: &Query,
-) -> Result<Vec<(FabricName, ServerName, Option<GpuId>)>, Refusal> {
-    let all = Query { limit: Some(limits::PAGE_ITEMS), ..Query::default() };
-    let mut slots = Vec::new();
-    for FabricView { name, .. } in state.fabrics(state.time(), caller, &all)?.items {
-        let fabric = state.read(state.time(), caller, &name)?;
-        if query.uuid.is_some() {
-            let devices =
-                fabric.devices(&Query { uuid: query.uuid.clone(), ..all.clone() })?.items.into_iter();
-            let devices = devices.filter(|device| query.guid.is_none() || device.port_guid == query.guid);
-            slots.extend(devices.map(|device| (name.clone(), device.server, device.gpu_id)));
-        } else {
-            let ports = fabric.ports(&Query { guid: query.guid, ..all.clone() })?.items;
-            slots.extend(ports.into_iter().map(|port| (name.clone(), port.server, port.gpu_id)));
+async fn usage(call: Call) -> Result<Response, Refusal> {
+    let (app, fabric, query) = (call.app.clone(), call.path("fabric")?, call.query::<Query>()?);
+    let is_csv = query.format == Some(Format::Csv);
+    if is_csv && (query.limit.is_some() || query.cursor.is_some()) {
+        return Err(Code::InvalidQuery.because("format: CSV has all rows, so it takes no limit or cursor"));
+    }
+    let limit = if is_csv { CSV_ROWS } else { query.page_size()? };
+    catch_up(&app, query.epoch, query.min_seq).await?;
+    let body = app.run(Lane::Search, move || {
+        let page = call.app.past.usage(call.caller(), &fabric, &query, limit)?;
+        match (is_csv, &page.next) {
+            (false, _) => Ok(to_json(&page)),
+            (true, None) => Ok(usage_csv(&page.items, query.group_by)),
+            (true, Some(_)) => Err(Code::TooLarge.because(format!(
+                "CSV has at most {CSV_ROWS} rows; ask for one tenant, a shorter period, or pages of JSON"
+            ))),
         }
-    }
-    Ok(slots)
+    });
+    reply::bounded(&app, if is_csv { CSV } else { reply::JSON }, body.await?)
 }
 
-fn touches(event: &Event, server: &ServerName, slot: Option<GpuId>) -> bool {
-    if let Some(slot) = slot.filter(|_| !event.holds().is_empty()) {
-        return event.holds().iter().any(|hold| hold.server == *server && hold.gpu_ids.contains(&slot));
-    }
-    let mut touched = false;
-    event.each_server(|named| touched |= named == server);
-    touched
+#[derive(Deserialize, JsonSchema)]
+struct VerifyQuery {
+    /// A hash that an earlier check gave, which the log must still contain.
+    contains: Option<String>,
 }
 
-/// An allocation that had ended by `state`, if the caller may see it.
-pub(crate) fn ended_allocation(
-    ledger: &Ledger,
-    state: &State,
-    caller: &Caller,
-    fabric: &FabricName,
-    id: AllocationId,
-) -> Result<Option<AllocationView>, Refusal> {
-    let mut events = ledger.events(id.seq().saturating_sub(1));
-    let mut view = None;
-    while events.position() < state.seq() {
-        let own = events.read(limits::DEFAULT_PAGE_ITEMS, |of: &FabricName, seq, event: &Event| {
-            let (Event::Allocated(Grant { allocation, .. })
-            | Event::Assigned(Grant { allocation, .. })
-            | Event::Released(Released { allocation, .. })
-            | Event::Renewed { allocation, .. }) = event
-            else {
-                return false;
-            };
-            *allocation == id && of == fabric && seq <= state.seq() && may_see(caller, of, seq, event)
-        })?;
-        for EventView { at, event, .. } in own {
-            match (event, &mut view) {
-                (
-                    Event::Allocated(Grant { tenant, holds, terms, .. })
-                    | Event::Assigned(Grant { tenant, holds, terms, .. }),
-                    view,
-                ) => {
-                    let Terms { labels, expires_at, membership, adopted_from } = terms;
-                    let new = AllocationView {
-                        id,
-                        tenant,
-                        holds: Vec::new(),
-                        labels,
-                        membership,
-                        adopted_from,
-                        created_at: at,
-                        expires_at,
-                        ended_at: None,
-                    };
-                    view.get_or_insert(new).holds.extend(holds);
-                }
-                (Event::Renewed { expires_at, .. }, Some(view)) => view.expires_at = Some(expires_at),
-                (Event::Released(Released { ended: true, .. }), view) => {
-                    return Ok(view.take().map(|view| AllocationView { ended_at: Some(at), ..view }));
-                }
-                _ => {}
+async fn verify_log(call: Call) -> Result<Response, Refusal> {
+    let noted = call.query::<VerifyQuery>()?.contains.map(|hash| hash.parse()).transpose();
+    let noted = noted.map_err(|_| Code::InvalidQuery.because("contains: a hash has 64 hex digits"))?;
+    long_job(call, move |app, progress| verify(app.ledger.store(), Some(app.ledger.state()), noted, progress))
+        .await
+}
+
+async fn replay_log(call: Call) -> Result<Response, Refusal> {
+    let at = call.query::<Query>()?.at;
+    long_job(call, move |app, progress| rebuild(app.ledger.store(), at, progress)).await
+}
+
+/// Answers with the job's result or, if the caller accepts JSON Lines, with its progress and then its result.
+/// The job ends when its caller hangs up.
+async fn long_job<T: Serialize + Send + 'static>(
+    call: Call,
+    job: impl FnOnce(&App, &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Result<T, Error> + Send + 'static,
+) -> Result<Response, Refusal> {
+    let (app, (send, mut updates)) = (call.app.clone(), mpsc::channel(1));
+    let work = {
+        let (app, send) = (app.clone(), send.clone());
+        move || {
+            let outcome = job(&app, &mut |progress| {
+                send.try_send(Update::Progress(progress)).ok();
+                let is_wanted = !send.is_closed() && !app.stopping.is_cancelled();
+                if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            let json = |result| serde_json::value::to_raw_value(&result).expect("it is plain data");
+            outcome.map_or_else(
+                |error| Update::Refused(Refusal::from(error)),
+                |result| Update::Done(json(result)),
+            )
+        }
+    };
+    let runner = app.clone();
+    app.tasks.spawn(async move { send.send(runner.run(Lane::Audit, work).await).await.ok() });
+
+    if call.header("accept")?.is_some_and(|accept| accept.contains(JSON_LINES)) {
+        let line = |update| Ok::<_, Infallible>([to_json(&update), b"\n".into()].concat());
+        let lines = stream::poll_fn(move |task| updates.poll_recv(task).map(|update| update.map(line)));
+        return Ok(reply::content(JSON_LINES, Body::from_stream(lines)));
+    }
+    loop {
+        match updates.recv().await.expect("a job ends with its result") {
+            Update::Progress(_) => {}
+            Update::Done(json) => {
+                return reply::bounded(&app, reply::JSON, Box::<str>::from(json).into_string().into());
             }
-        }
-        if view.is_none() && events.position() >= id.seq() {
-            break;
+            Update::Refused(refusal) => return Err(refusal),
         }
     }
-    Ok(None)
+}
+
+/// Reads the log only as fast as the caller takes it. A stream that is not whole ends in an error.
+async fn send_log(call: Call, media_type: &'static str, form: impl Form) -> Result<Response, Refusal> {
+    let chunks = Chunks::new(call.app.ledger.store(), form);
+    let body = stream::try_unfold((Arc::new(call), chunks), |(call, mut chunks)| async move {
+        let (app, store) = (&call.app, call.app.ledger.store().clone());
+        app.ledger.peek(|state| call.caller().check(state))?;
+        if app.stopping.is_cancelled() {
+            return Err(Code::Unavailable.because("the ledger is stopping"));
+        }
+        let (chunk, chunks) = app.run(Lane::Page, move || (chunks.next(&store), chunks)).await;
+        Ok(chunk.map(|chunk| (chunk, (call, chunks))))
+    });
+    Ok(reply::content(media_type, Body::from_stream(body)))
 }

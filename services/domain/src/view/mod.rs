@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Also one that is deleted, or that only a source knows.
-    fn tenant_row(&self, name: &str) -> Result<&'a Tenant, Refusal> {
+    pub(crate) fn tenant_row(&self, name: &str) -> Result<&'a Tenant, Refusal> {
         match self.own {
             Some(own) if *own.name == *name => Ok(own),
             Some(own) => Err(Code::Forbidden.because(format!("this token sees only tenant {}", own.name))),

@@ -11,13 +11,13 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use gpuledger_domain::{Need, permit};
-use gpuledger_schema::{Code, EventView, Page, Query, Refusal, Seq};
+use gpuledger_replay::History;
+use gpuledger_schema::{Code, EventView, Order, Page, Query, Refusal, Seq};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::views::catch_up;
-use crate::audit::History;
 use crate::http::reply;
 use crate::intake::to_json;
 use crate::position::Position;
@@ -37,7 +37,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub(super) fn routes() -> Vec<Route> {
     let route = Route::new(Method::GET, "/v1/events", Access::Read, events)
         .named("listEvents", "The log in order. With `Accept: text/event-stream`, follows it")
-        .takes::<Query>(&["limit", "cursor", "minSeq", "after", "epoch"])
+        .takes::<Query>(&["limit", "cursor", "minSeq", "after", "epoch", "order"])
         .takes::<Query>(&["fabric", "tenant", "server", "uuid", "guid", "from", "to"])
         .header::<String>("Last-Event-ID", "Go on after this position, given as `epoch:seq`.")
         .replies::<Page<EventView>>()
@@ -50,14 +50,17 @@ async fn events(call: Call) -> Result<Response, Refusal> {
     permit(call.caller(), Need::Read(query.fabric.as_ref()))?;
     let limit = query.page_size()?;
     catch_up(&call.app, query.epoch, query.min_seq).await?;
-    let after = start(&call, &query)?;
-    let (ledger, caller) = (call.app.ledger.clone(), call.caller().clone());
-    let history = call.app.run(Lane::Page, move || History::new(&ledger, &caller, query, after)).await?;
-    if call.header("accept")?.is_some_and(|accept| accept.contains(EVENT_STREAM)) {
-        Ok(follow(call, history))
-    } else {
-        page(call, history, limit).await
-    }
+    let is_stream = call.header("accept")?.is_some_and(|accept| accept.contains(EVENT_STREAM));
+    let position = match query.order {
+        Some(Order::Newest) if is_stream => {
+            return Err(Code::InvalidQuery.because("order: a stream is oldest first"));
+        }
+        Some(Order::Newest) if query.cursor.is_none() => start(&call, &query).map(|_| None)?,
+        _ => Some(start(&call, &query)?),
+    };
+    let (app, caller) = (call.app.clone(), call.caller().clone());
+    let history = call.app.run(Lane::Page, move || app.past.history(&caller, &query, position)).await?;
+    if is_stream { Ok(follow(call, history)) } else { page(call, history, limit).await }
 }
 
 /// The position after which the caller wants events.
@@ -79,7 +82,7 @@ async fn page(call: Call, mut history: History, limit: usize) -> Result<Response
     let json = call.app.run(Lane::Page, move || {
         let (began, end) = (Instant::now(), ledger.seq());
         let (mut items, mut bytes) = (Vec::new(), 0);
-        let ended = |history: &History| history.position() >= end || history.is_over();
+        let ended = |history: &History| history.has_passed(end);
         while !ended(&history) && items.len() < limit && bytes < PAGE_BYTES && began.elapsed() < PAGE_TIME {
             for event in history.read(limit - items.len())? {
                 let json = serde_json::value::to_raw_value(&event).expect("an event is plain data");

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::http::reply;
 use crate::intake::to_json;
 use crate::position::Position;
-use crate::{Access, App, Call, Lane, Route, audit};
+use crate::{Access, App, Call, Lane, Route};
 
 const FABRIC: &str = "/v1/fabrics/{fabric}";
 const MOMENT: &[&str] = &["minSeq", "epoch", "at"];
@@ -115,7 +115,11 @@ async fn allocation(call: Call) -> Result<Response, Refusal> {
         if call.app.ledger.peek(current) == Ok::<_, Refusal>(true) { Lane::Page } else { Lane::Search };
     answer(call, lane, move |it| match it.fabric()?.allocation(id) {
         Some(current) => Ok(current),
-        None => audit::ended_allocation(&it.call.app.ledger, it.state, it.call.caller(), &fabric, id)?
+        None => it
+            .call
+            .app
+            .past
+            .ended_allocation(it.call.caller(), &fabric, id, it.state.seq())?
             .ok_or_else(|| Code::NotFound.because(format!("there is no allocation {id} in {fabric}"))),
     })
     .await
@@ -134,7 +138,7 @@ pub(crate) async fn answer<T: Serialize>(
         let (ledger, call, query) = (&call.app.ledger, &call, &query);
         let show = |state: &State, now| show(&Viewing { call, query, state, now });
         let shown = match (query.at, ledger.now()) {
-            (Some(at), _) => audit::state_at(ledger, at).and_then(|(state, then)| show(&state, then)),
+            (Some(at), _) => call.app.past.state_at(at).and_then(|(state, then)| show(&state, then)),
             (None, now) if lane == Lane::Inline => ledger.peek(|state| show(state, now)),
             (None, now) => show(&ledger.state(), now),
         };

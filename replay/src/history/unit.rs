@@ -1,0 +1,202 @@
+//! The events of one GPU or port. Events name a GPU by its slot at the time, so its history has to follow it from
+//! slot to slot and from server to server.
+
+use std::collections::BTreeMap;
+
+use gpuledger_schema::{
+    DeviceFacts, DeviceIndex, Event, FabricName, GpuId, Guid, Name, Plane, Seq, ServerName, limits,
+};
+use gpuledger_store::Error;
+
+use super::Filter;
+use crate::index::{Found, Index, Key, Slots};
+
+pub(super) enum Identity {
+    Uuid(Name),
+    Guid(Guid),
+}
+
+impl Identity {
+    fn key(&self) -> Key {
+        match self {
+            Self::Uuid(uuid) => Key::Uuid(uuid.clone()),
+            Self::Guid(guid) => Key::Guid(*guid),
+        }
+    }
+
+    /// `None` if the device has no identity of this sort.
+    fn is_of(&self, device: &DeviceFacts) -> Option<bool> {
+        match self {
+            Self::Uuid(uuid) => device.uuid.as_ref().map(|own| own == uuid),
+            Self::Guid(guid) => device.port_guid.map(|own| own == *guid),
+        }
+    }
+}
+
+pub(super) struct UnitFilter {
+    identity: Identity,
+    /// Every server that ever had it.
+    hosts: BTreeMap<ServerName, Host>,
+    known: Seq,
+}
+
+#[derive(Default)]
+struct Host {
+    /// The events that describe the devices of the servers of this name, up to `known`.
+    inventory: Vec<Found>,
+    known: Seq,
+    /// Where the unit is from each of those events on.
+    stays: BTreeMap<FabricName, Vec<(Seq, Vec<Spot>)>>,
+}
+
+/// The unit's device as events name it at one time.
+struct Spot {
+    slot: Option<GpuId>,
+    uuid: Option<Name>,
+    is_gpu: bool,
+    is_present: bool,
+    /// The device, then those above it.
+    lineage: Vec<(DeviceIndex, Name)>,
+}
+
+impl UnitFilter {
+    pub(super) fn new(identity: Identity) -> Self {
+        Self { identity, hosts: BTreeMap::new(), known: 0 }
+    }
+
+    fn concerns(&self, event: &Event, server: &ServerName, spot: &Spot) -> bool {
+        let name = &spot.lineage[0].1;
+        let in_slots = |slots: &[GpuId]| spot.slot.is_some_and(|slot| slots.contains(&slot));
+        let is_port = matches!(self.identity, Identity::Guid(_));
+        let has_unit = |on: &ServerName, plane, slots: &[GpuId], absent: &[Name]| {
+            on == server
+                && (!is_port || plane == Some(Plane::Infiniband))
+                && (in_slots(slots) || absent.contains(name))
+        };
+        match event {
+            Event::ServerAdded(change) | Event::ServerChanged(change) => {
+                let is_own =
+                    |device: &DeviceFacts| spot.lineage.iter().any(|(index, _)| *index == device.index);
+                (spot.is_present && (change.facts.is_some() || change.devices.iter().any(is_own)))
+                    || change.devices.iter().any(|device| device.index == spot.lineage[0].0)
+            }
+            Event::ServerRetired { .. } => spot.is_present,
+            Event::Quarantined(target) | Event::Unquarantined(target) => {
+                (spot.is_present && target.gpu_ids.is_empty() && target.devices.is_empty())
+                    || in_slots(&target.gpu_ids)
+                    || spot.lineage.iter().any(|(_, name)| target.devices.contains(name))
+            }
+            Event::GpuReplaced { from, to, .. } => {
+                spot.uuid.as_ref().is_some_and(|own| own == from || own == to)
+            }
+            Event::FindingOpened(change)
+            | Event::FindingRevised(change)
+            | Event::ReclaimRequested(change) => {
+                let mut holds = change.holds.iter();
+                holds.any(|hold| has_unit(&hold.server, Some(hold.plane), &hold.gpu_ids, &hold.absent_gpus))
+            }
+            _ => event.holds().iter().any(|hold| {
+                let is_drawn_on = hold.server == *server && hold.device.as_ref() == Some(name);
+                has_unit(&hold.server, hold.plane, &hold.gpu_ids, &hold.absent_gpus)
+                    || (is_drawn_on && !(is_port && spot.is_gpu))
+            }),
+        }
+    }
+}
+
+impl Filter for UnitFilter {
+    fn learn(&mut self, index: &Index, seq: Seq) -> Result<bool, Error> {
+        let Some(sightings) = index.all(&self.identity.key(), self.known + 1..=seq)? else {
+            return Ok(false);
+        };
+        for found in sightings {
+            found.event.each_server(|server| _ = self.hosts.entry(server.clone()).or_default());
+        }
+        self.known = seq;
+        for (server, host) in &mut self.hosts {
+            let Some(news) = index.all(&Key::Inventory(server.clone()), host.known + 1..=seq)? else {
+                return Ok(false);
+            };
+            host.known = seq;
+            if !news.is_empty() {
+                host.inventory.extend(news);
+                host.stays = trace(&self.identity, &host.inventory);
+            }
+        }
+        Ok(true)
+    }
+
+    fn keys(&self) -> Vec<(Key, Slots)> {
+        let slots = |host: &Host| {
+            let spots = host.stays.values().flatten().flat_map(|(_, spots)| spots);
+            Slots::of(spots.filter_map(|spot| spot.slot))
+        };
+        self.hosts.iter().map(|(server, host)| (Key::Server(server.clone()), slots(host))).collect()
+    }
+
+    fn keeps(&self, fabric: &FabricName, seq: Seq, event: &Event) -> bool {
+        let mut is_kept = false;
+        event.each_server(|server| {
+            let Some(stays) = self.hosts.get(server).and_then(|host| host.stays.get(fabric)) else { return };
+            // An event of inventory concerns the unit both where it was and where it then is.
+            let earlier = stays.partition_point(|&(since, _)| since < seq);
+            let current =
+                &stays[earlier.saturating_sub(1)..stays.partition_point(|&(since, _)| since <= seq)];
+            is_kept |=
+                current.iter().flat_map(|(_, spots)| spots).any(|spot| self.concerns(event, server, spot));
+        });
+        is_kept
+    }
+}
+
+/// Replays the inventory of the servers of one name.
+fn trace(identity: &Identity, inventory: &[Found]) -> BTreeMap<FabricName, Vec<(Seq, Vec<Spot>)>> {
+    // Until a device's identity is first stated, it is taken to have the one that was learnt later.
+    let mut is_unit = BTreeMap::new();
+    for found in inventory {
+        for device in described(&found.event) {
+            if let Some(is_it) = identity.is_of(device) {
+                is_unit.entry((&found.fabric, device.index)).or_insert(is_it);
+            }
+        }
+    }
+
+    let (mut servers, mut stays) = (BTreeMap::<_, Devices>::new(), BTreeMap::<_, Vec<_>>::new());
+    for Found { seq, fabric, event, .. } in inventory {
+        let devices = servers.entry(fabric).or_default();
+        if matches!(event, Event::ServerRetired { .. }) {
+            devices.values_mut().for_each(|device| (device.absent, device.gpu_id) = (true, None));
+        }
+        for device in described(event) {
+            let former = devices.insert(device.index, device.clone());
+            let is_lost = former.is_some_and(|former| identity.is_of(&former).is_some()).then_some(false);
+            is_unit.extend(identity.is_of(device).or(is_lost).map(|is_it| ((fabric, device.index), is_it)));
+        }
+        let own = devices.values().filter(|device| is_unit.get(&(fabric, device.index)) == Some(&true));
+        stays.entry(fabric.clone()).or_default().push((*seq, own.map(|own| spot(devices, own)).collect()));
+    }
+    stays
+}
+
+type Devices = BTreeMap<DeviceIndex, DeviceFacts>;
+
+fn described(event: &Event) -> &[DeviceFacts] {
+    match event {
+        Event::ServerAdded(change) | Event::ServerChanged(change) => &change.devices,
+        _ => &[],
+    }
+}
+
+fn spot(devices: &Devices, own: &DeviceFacts) -> Spot {
+    let lineage = std::iter::successors(Some(own), |child| devices.get(&child.parent?));
+    Spot {
+        slot: own.gpu_id,
+        uuid: own.uuid.clone(),
+        is_gpu: own.is_gpu(),
+        is_present: !own.absent,
+        lineage: lineage
+            .take(limits::DEVICE_LEVELS)
+            .map(|device| (device.index, device.name.clone()))
+            .collect(),
+    }
+}

@@ -1,0 +1,141 @@
+//! A data folder in the making. It is built aside and moved into place only when it is whole.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use gpuledger_schema::{Entry, Epoch, Time};
+use gpuledger_store::{Draft, Error as StoreError, Head, Record, Store};
+use serde::Serialize;
+
+use crate::{Error, Mark};
+
+/// Inside the destination, which may be a mount point and so cannot be renamed onto.
+const ASIDE: &str = ".incoming";
+/// Records are synced together until they have this size.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// A log that was brought back.
+#[derive(Debug, Serialize)]
+pub struct Revived {
+    /// The last record that was copied.
+    #[serde(flatten)]
+    pub head: Mark,
+    /// The new one, which begins after that record.
+    pub epoch: Epoch,
+}
+
+pub(crate) struct Incoming {
+    store: Store,
+    head: Head,
+    batch: Vec<Record>,
+    batch_bytes: usize,
+    /// Last, so that the store is closed before its files are removed.
+    site: Site,
+}
+
+/// An empty folder that no ledger can open meanwhile. Dropping it removes what was not moved into place.
+struct Site {
+    path: PathBuf,
+    lock: File,
+    is_new: bool,
+}
+
+impl Site {
+    fn claim(path: &Path) -> Result<Self, Error> {
+        let (is_new, failed) = (!path.exists(), || StoreError::file(path));
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed())?;
+        let lock = File::open(path).map_err(failed())?;
+        lock.try_lock().map_err(|_| StoreError::Locked(path.to_owned()))?;
+        for file in fs::read_dir(path).map_err(failed())? {
+            // A new file system has the one, and an attempt that was killed leaves the other.
+            if !["lost+found", ASIDE].map(Into::into).contains(&file.map_err(failed())?.file_name()) {
+                return Err(Error::NotEmpty(path.to_owned()));
+            }
+        }
+        fs::remove_dir_all(path.join(ASIDE)).ok();
+        Ok(Self { path: path.to_owned(), lock, is_new })
+    }
+
+    /// A folder counts as a ledger once it has the file `format`, so that goes last.
+    fn move_in(&self) -> std::io::Result<()> {
+        let aside = self.path.join(ASIDE);
+        let mut names =
+            fs::read_dir(&aside)?.map(|file| Ok(file?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
+        names.sort_by_key(|name| (name == "format", name != "log"));
+        for name in names {
+            fs::rename(aside.join(&name), self.path.join(&name))?;
+            self.lock.sync_all()?;
+        }
+        File::open(self.path.join(".."))?.sync_all()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        fs::remove_dir_all(self.path.join(ASIDE)).ok();
+        if self.is_new {
+            // It fails, as it should, unless the folder is empty.
+            fs::remove_dir(&self.path).ok();
+        }
+        self.lock.unlock().ok();
+    }
+}
+
+impl Incoming {
+    pub(crate) fn begin(path: &Path) -> Result<Self, Error> {
+        let site = Site::claim(path)?;
+        let store = Store::create(&path.join(ASIDE))?;
+        Ok(Self { store, head: Head::default(), batch: Vec::new(), batch_bytes: 0, site })
+    }
+
+    pub(crate) fn head(&self) -> Head {
+        self.head
+    }
+
+    pub(crate) fn push(&mut self, record: Record) -> Result<(), StoreError> {
+        record.follows(&self.head).map_err(|flaw| flaw.after(&self.head))?;
+        self.head = record.head();
+        self.batch_bytes += record.stored().len();
+        self.batch.push(record);
+        if self.batch_bytes >= BATCH_BYTES { self.sync() } else { Ok(()) }
+    }
+
+    fn sync(&mut self) -> Result<(), StoreError> {
+        self.store.append(&self.batch)?;
+        self.batch.clear();
+        self.batch_bytes = 0;
+        Ok(())
+    }
+
+    /// Leaves the log as it came, with this file beside it.
+    pub(crate) fn keep(mut self, name: &str, text: &str) -> Result<(), Error> {
+        self.sync()?;
+        let path = self.store.path().join(name);
+        fs::write(&path, text).map_err(StoreError::file(&path))?;
+        self.finish()
+    }
+
+    /// Starts a new epoch, by which readers can tell that the log may have lost what they saw.
+    pub(crate) fn revive(mut self) -> Result<Revived, Error> {
+        self.sync()?;
+        let head = self.head;
+        if head.number == 0 {
+            return Err(StoreError::NoLedger("the source".into()).into());
+        }
+        // This also writes the snapshots, so the first start is as quick as any other.
+        let ledger = gpuledger_engine::state_after(&self.store, head.number)?.ledger();
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        let epoch = Epoch(high ^ low);
+        let mut draft = Draft::new(&head, Time::now().max(head.time));
+        draft.push(Entry::EpochStarted { ledger, epoch }).expect("it is small");
+        self.store.append(&[draft.seal()])?;
+        self.finish().map(|()| Revived { head: head.into(), epoch })
+    }
+
+    fn finish(self) -> Result<(), Error> {
+        let Self { store, site, .. } = self;
+        drop(store);
+        Ok(site.move_in().map_err(StoreError::file(&site.path))?)
+    }
+}
