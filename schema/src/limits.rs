@@ -19,8 +19,12 @@ pub const SERVER_DEVICES: usize = 1024;
 /// Absent devices keep their place for the sake of history, so they have room of their own.
 pub const SERVER_DEVICES_EVER: usize = 4 * SERVER_DEVICES;
 pub const DEVICE_LEVELS: usize = 8;
-/// Devices in one `sync`, those of the `gpus` shorthand included.
-pub const SYNC_DEVICES: usize = 2_000_000;
+/// In one `sync`: its servers with their devices, and its tenants with their holds.
+pub const SYNC_ITEMS: usize = 1_500_000;
+/// Absent ones included.
+pub const FABRIC_DEVICES: usize = 5_000_000;
+/// In any one list of names.
+pub const LISTED_SERVERS: usize = 250_000;
 pub const WANT_DEVICE_GROUPS: usize = 8;
 pub const REPORT_COUNTERS: usize = 64;
 

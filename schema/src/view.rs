@@ -188,6 +188,9 @@ views! {
         state: UnitState,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         tenant: Option<TenantName>,
+        /// Whether it is unhealthy or absent, which the `state` of a held GPU does not tell.
+        #[serde(default, skip_serializing_if = "is_default")]
+        faulty: bool,
         /// The planes on which it is held whole.
         #[serde(default, skip_serializing_if = "is_default")]
         planes: Planes,

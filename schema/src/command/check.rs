@@ -158,17 +158,8 @@ fn sync(fields: &SyncFields) -> Check {
     );
     let servers = fields.servers.as_deref().unwrap_or_default();
     distinct("servers", servers.iter().map(|server| &server.name))?;
-    let (mut uuids, mut guids, mut devices) = (HashSet::new(), HashSet::new(), 0);
-    each("servers", servers, |spec| {
-        devices += server(spec, &mut uuids, &mut guids)?;
-        Ok(())
-    })?;
-    if devices > limits::SYNC_DEVICES {
-        let most = limits::SYNC_DEVICES;
-        return Err(
-            Code::TooLarge.because(format!("servers: {devices} devices are more than {most}; send several"))
-        );
-    }
+    let (mut uuids, mut guids) = (HashSet::new(), HashSet::new());
+    each("servers", servers, |spec| server(spec, &mut uuids, &mut guids))?;
     match &fields.tenants {
         Some(tenants) => report(fields, tenants),
         None => {
@@ -183,18 +174,16 @@ fn sync(fields: &SyncFields) -> Check {
     }
 }
 
-/// Returns how many devices it lists.
 fn server<'a>(
     spec: &'a ServerSpec,
     uuids: &mut HashSet<&'a Name>,
     guids: &mut HashSet<crate::Guid>,
-) -> Result<usize, Refusal> {
+) -> Check {
     amounts(&spec.resources)?;
     at_most("gpus", spec.gpus.unwrap_or(0).into(), limits::SERVER_DEVICES)?;
     at_most("unhealthyGpus", spec.unhealthy_gpus.into(), limits::SERVER_DEVICES)?;
     let mut devices = Vec::new();
     tree(spec.devices.as_deref().unwrap_or_default(), 1, &mut devices)?;
-    at_most("devices", devices.len(), limits::SERVER_DEVICES)?;
     distinct("devices (name)", devices.iter().filter_map(|device| device.name.as_ref()))?;
     distinct("devices (gpuId)", devices.iter().filter_map(|device| device.gpu_id))?;
     for device in &devices {
@@ -205,7 +194,7 @@ fn server<'a>(
             require!(guids.insert(guid), "devices (portGuid): {guid} is listed twice");
         }
     }
-    Ok(devices.len() + usize::from(spec.gpus.unwrap_or(0)))
+    Ok(())
 }
 
 fn tree<'a>(devices: &'a [DeviceSpec], level: usize, all: &mut Vec<&'a DeviceSpec>) -> Check {

@@ -1,5 +1,6 @@
 //! What callers ask for.
 
+mod bounded;
 mod check;
 mod parse;
 mod sync;
@@ -203,11 +204,13 @@ fields! {
     Allocate { tenant: TenantName, }
     optional {
         /// Dedicated, unless `gpuIds` or `shared` is given.
+        #[serde(deserialize_with = "bounded::optional")]
         servers: Option<Vec<ServerName>>,
         gpu_ids: Option<GpuIds>,
         /// Attach without excluding others.
         shared: bool,
         /// In place of the three above, for servers that differ.
+        #[serde(deserialize_with = "bounded::optional")]
         holds: Option<Vec<Portion>>,
         /// Refuse a server to which the tenant is not attached.
         if_attached: bool,
@@ -234,7 +237,7 @@ fields! {
 
 fields! {
     /// Grants ports only.
-    Assign { tenant: TenantName, servers: Vec<ServerName>, }
+    Assign { tenant: TenantName, #[serde(deserialize_with = "bounded::list")] servers: Vec<ServerName>, }
     optional {
         /// By default all.
         gpu_ids: Option<GpuIds>,
@@ -252,9 +255,11 @@ fields! {
     Release { tenant: TenantName, }
     optional {
         allocation: Option<AllocationId>,
+        #[serde(deserialize_with = "bounded::optional")]
         servers: Option<Vec<ServerName>>,
         gpu_ids: Option<GpuIds>,
         /// In place of `servers` and `gpuIds`, for servers that differ.
+        #[serde(deserialize_with = "bounded::optional")]
         holds: Option<Vec<Portion>>,
         all: bool,
         /// With `servers`: only ports, and none of a dedicated server.
@@ -314,7 +319,7 @@ fields! {
 }
 
 fields! {
-    Retire { servers: Vec<ServerName>, }
+    Retire { #[serde(deserialize_with = "bounded::list")] servers: Vec<ServerName>, }
     optional {
         /// End the holds on them.
         force: bool,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::fields;
+use super::{bounded, fields};
 use crate::{
     Attachment, GpuId, GpuIds, Guid, Labels, Measure, Name, Plane, Resources, ServerName, TenantName, Time,
 };
@@ -17,12 +17,15 @@ fields! {
     SyncFields { source: Name, }
     optional {
         /// Adds or updates these, and leaves the others alone.
+        #[serde(deserialize_with = "bounded::optional")]
         servers: Option<Vec<ServerSpec>>,
         /// Who holds what. An unlisted tenant holds nothing.
+        #[serde(deserialize_with = "bounded::optional")]
         tenants: Option<Vec<TenantReport>>,
         /// The counters that the report speaks of.
         sees: Option<Vec<Measure>>,
         /// The servers that the report speaks of; by default all.
+        #[serde(deserialize_with = "bounded::optional")]
         covers: Option<Vec<ServerName>>,
         /// When the listing began; by default, and at most, its arrival.
         observed_at: Option<Time>,
@@ -81,6 +84,7 @@ fields! {
         healthy: Option<bool>,
         /// For sources that know how many GPUs are unhealthy, but not which.
         unhealthy_gpus: u16,
+        #[serde(deserialize_with = "bounded::optional")]
         devices: Option<Vec<DeviceSpec>>,
     }
 }
@@ -104,6 +108,7 @@ fields! {
         resources: Resources,
         /// By default true.
         healthy: Option<bool>,
+        #[serde(deserialize_with = "bounded::list")]
         devices: Vec<DeviceSpec>,
     }
 }
@@ -115,6 +120,7 @@ fields! {
     optional {
         /// A counter that is not given is what `holds` add up to.
         counters: BTreeMap<Measure, u64>,
+        #[serde(deserialize_with = "bounded::list")]
         holds: Vec<ReportedHold>,
     }
 }

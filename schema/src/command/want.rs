@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{check, fields};
+use super::{bounded, check, fields};
 use crate::{Labels, Name, Refusal, Resources};
 
 fields! {
@@ -22,6 +22,7 @@ fields! {
         instance_type: Option<Name>,
         /// Amounts from anywhere in the server's tree. A GPU's `resourceName` means whole GPUs.
         resources: Resources,
+        #[serde(deserialize_with = "bounded::list")]
         devices: Vec<DeviceGroup>,
         /// All picked GPUs and `devices` lie below one device of this kind.
         within: Option<Name>,

@@ -40,6 +40,7 @@ impl Fabric {
     fn index_device(&mut self, ix: ServerIx, device: &DeviceFacts) {
         let place = (ix, device.index);
         let former = self.servers[ix].hardware.devices.get(usize::from(device.index));
+        self.devices += usize::from(former.is_none());
         if let Some(guid) = former.and_then(|former| former.port_guid)
             && device.port_guid != Some(guid)
             && self.guids.get(&guid) == Some(&place)

@@ -49,6 +49,11 @@ impl Draft<'_> {
                 return Err(Code::InvalidCommand
                     .because(format!("servers: {name} is listed twice, once by an alias")));
             }
+            if self.fabric.devices > limits::FABRIC_DEVICES {
+                let most = limits::FABRIC_DEVICES;
+                return Err(Code::TooLarge
+                    .because(format!("servers: a fabric has at most {most} devices; use another")));
+            }
             moves.extend(arrivals.into_iter().map(|(from, index)| (from, (ix, index))));
             let server = &self.fabric.servers[ix];
             let held = server.others(None).amounts;

@@ -26,6 +26,8 @@ pub(crate) struct Fabric {
 
     pub servers: Table<Server>,
     pub server_aliases: Lookup<ServerName, ServerIx>,
+    /// How many all servers have together.
+    pub devices: usize,
     pub uuids: Lookup<Name, Place>,
     pub guids: Lookup<Guid, Place>,
     /// Every resource that inventory has named, and whether it means whole GPUs.
@@ -70,6 +72,7 @@ impl Fabric {
             restored_at: None,
             servers: Table::default(),
             server_aliases: Lookup::default(),
+            devices: 0,
             uuids: Lookup::default(),
             guids: Lookup::default(),
             resources: Map::default(),

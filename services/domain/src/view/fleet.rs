@@ -129,6 +129,7 @@ impl<'a> Reader<'a> {
             SlotView {
                 gpu_id,
                 state: survey.state(gpu, None),
+                faulty: hardware.faulty().contains(gpu),
                 tenant: survey.holder(gpu, None).or_else(sharer).and_then(|lot| self.name_of(lot.tenant)),
                 planes: self
                     .fabric
