@@ -10,6 +10,7 @@ mod console;
 mod crash;
 mod endurance;
 mod fabric_api;
+mod fit;
 mod promises;
 mod server;
 mod sources;

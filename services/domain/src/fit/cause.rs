@@ -43,7 +43,7 @@ impl Cause {
             }
             Self::Quarantined => "with devices in quarantine (unquarantine lifts that)",
             Self::Unhealthy => "with unhealthy or absent devices (repair them and sync)",
-            Self::Topology => "with enough, but not placed as asked (leave out within or contiguous)",
+            Self::Topology => "whose devices do not lie as asked (leave out within or contiguous)",
             Self::TooFewWithLabel => "where too few with that label's value have room (lower serverCount)",
             Self::NotEnough => "without enough free (ask for less, or wait for a release)",
             Self::WrongSize => "without that size (take a power of two, or a size from instance-types)",

@@ -34,7 +34,7 @@ const BOARDS: &[(&str, &str)] = &[
 
 /// Words that tell no two products apart.
 const NOISE: &[&str] =
-    &["AMD", "GEFORCE", "GRID", "HABANA", "INSTINCT", "INTEL", "NVIDIA", "QUADRO", "SHARED", "TESLA"];
+    &["AMD", "GEFORCE", "GRID", "HABANA", "INSTINCT", "INTEL", "NVIDIA", "QUADRO", "TESLA"];
 
 /// What is known of a GPU, or asked of one. Its display is a name that [`Product::parse`] reads back.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -50,7 +50,9 @@ impl Product {
     pub(super) fn parse(text: &str) -> Self {
         // Kubernetes labels lack the punctuation that the driver prints.
         let kept = text.to_uppercase().replace(|c: char| !c.is_alphanumeric() && !" -_.".contains(c), "");
-        let all = kept.split([' ', '-', '_']).filter(|word| !word.is_empty()).collect_vec();
+        // Time slicing, which labels mark as `SHARED`, does not make it another product.
+        let all =
+            kept.split([' ', '-', '_']).filter(|&word| !word.is_empty() && word != "SHARED").collect_vec();
         let (card, slice) = match all.iter().skip(1).position(|&word| word == "MIG") {
             Some(at) => (&all[..=at], Some(all[at + 2..].join("-").replace('.', "-").to_lowercase())),
             None => (&all[..], None),
