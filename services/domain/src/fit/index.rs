@@ -55,7 +55,10 @@ impl Index {
         self.order.iter().map(|&shelf| &*self.shelves[shelf as usize])
     }
 
-    /// By their ids.
+    pub(super) fn build(&self, id: BuildId) -> &Build {
+        &self.builds[&id]
+    }
+
     pub(super) fn builds(&self) -> impl Iterator<Item = (BuildId, &Build)> {
         self.builds.iter().map(|(&id, build)| (id, &**build))
     }

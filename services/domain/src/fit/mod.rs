@@ -1,8 +1,7 @@
 //! Finding servers for a shape.
 //!
-//! A request narrows in three steps, each for fewer servers than the last. It becomes a [`plan`] once for each
-//! [`build`] of server. The [`index`] then turns down servers by the hundred, and orders the rest. Only those
-//! are put to the gate and the [`solve`]r, best first, until there are enough.
+//! The [`index`] orders the fleet and turns down servers by the hundred, by a [`plan`] that is made once for each
+//! [`build`] of server. Only the rest are put to the gate and the [`solve`]r, best first, until there are enough.
 
 mod build;
 mod cause;
@@ -30,7 +29,8 @@ use crate::view::bad_cursor;
 impl Fabric {
     /// What to grant on each of the best servers for a shape. Whole GPUs come with their units on `planes`.
     pub(crate) fn pick(&self, tenant: &Tenant, want: &Want, planes: Planes) -> Result<Vec<Pick>, Refusal> {
-        let mut search = Search::new(self, Some(tenant.ix), &Shape::new(want)?, planes)?;
+        let shape = Shape::new(want)?;
+        let mut search = Search::new(self, Some(tenant.ix), &shape, planes);
         let fits = search.best()?;
         if fits.len() < search.server_count() {
             return Err(self.no_fit(want, &search, fits.len()));
@@ -71,7 +71,8 @@ impl Reader<'_> {
             Ok::<(Rank, _), Refusal>((rank.parse().map_err(|_| bad_cursor())?, server))
         });
         let (after, asker) = (after.transpose()?, self.own.map(|own| own.ix));
-        let mut search = Search::new(self.fabric, asker, &Shape::new(want)?, self.fabric.planes())?;
+        let shape = Shape::new(want)?;
+        let mut search = Search::new(self.fabric, asker, &shape, self.fabric.planes());
         let fits = search.all()?.into_iter().filter(|fit| Some((fit.rank, fit.server.name.as_str())) > after);
         let view = |Fit { server, holding, .. }| {
             let mut holds = Vec::new();

@@ -7,11 +7,15 @@ use super::cause::Cause;
 use super::instance_type::InstanceType;
 use super::product::Product;
 use super::room::Room;
+use super::shelf::Label;
 use crate::state::DeviceSet;
 
 /// A `want` with its model names read.
 pub(super) struct Shape<'a> {
     pub want: &'a Want,
+    /// From `gpus` or the instance type.
+    pub gpus: Option<u16>,
+    pub labels: Vec<Label>,
     models: Option<Vec<Product>>,
     instance_type: Option<InstanceType>,
 }
@@ -24,7 +28,8 @@ impl<'a> Shape<'a> {
             (_, Some(models)) => Some(models.names().iter().map(|name| Product::parse(name)).collect()),
             (None, None) => None,
         };
-        Ok(Self { want, models, instance_type })
+        let gpus = instance_type.as_ref().map(|named| named.gpus).or(want.gpus);
+        Ok(Self { want, gpus, labels: want.labels.clone().into_iter().collect(), models, instance_type })
     }
 }
 
@@ -68,14 +73,12 @@ impl<'a> Plan<'a> {
         if of_model.as_ref().is_some_and(DeviceSet::is_empty) {
             return Err(Cause::WrongModel);
         }
-        let (mut count, mut own) = (want.gpus, Resources::new());
-        if let Some(named) = &shape.instance_type {
-            (count, own) = (Some(named.gpus), named.resources_on(build)?);
-        }
+        let own = shape.instance_type.as_ref().map(|named| named.resources_on(build));
+        let own = own.transpose()?.unwrap_or_default();
 
         let offer = Offer { build, of_model };
         let whole = |count, from| Demand { count, from, amounts: None };
-        let mut demands = Vec::from_iter(count.map(|count| whole(count.into(), offer.gpus().clone())));
+        let mut demands = Vec::from_iter(shape.gpus.map(|count| whole(count.into(), offer.gpus().clone())));
         let mut loose = Vec::new();
         for (resource, &amount) in &want.resources {
             match offer.gpus_named(resource) {

@@ -2,14 +2,14 @@
 //! others do not.
 
 use foldhash::HashMap;
-use gpuledger_schema::{Name, Planes, Policy, Refusal, Want};
+use gpuledger_schema::{Name, Planes, Policy, Refusal};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::cause::{Cause, Tally};
 use super::index::BuildId;
 use super::plan::{Plan, Shape};
-use super::shelf::{Label, Seats, Shelf, each_seat};
+use super::shelf::{Seats, Shelf, each_seat};
 use super::solve::{Attempt, Budget};
 use crate::state::{DeviceSet, Fabric, Holding, Server, TenantIx};
 
@@ -23,10 +23,10 @@ pub(super) struct Fit<'a> {
 /// A server's place under the policy. Lower is better, and ties go by name.
 pub(super) type Rank = u32;
 
-/// For servers that the gate is sure to stop. They are looked at only to explain a miss.
+/// For servers that cannot be granted. They are looked at only to explain a miss.
 const LAST: Rank = Rank::MAX;
 
-/// Servers of one shelf and rank that the index could not rule out.
+/// Servers of one shelf and rank.
 #[derive(Clone, Copy)]
 struct Batch<'a> {
     rank: Rank,
@@ -49,10 +49,12 @@ type Domains<'a> = HashMap<&'a str, SmallVec<[Batch<'a>; 2]>>;
 pub(super) struct Search<'a> {
     fabric: &'a Fabric,
     asker: Option<TenantIx>,
-    want: &'a Want,
+    shape: &'a Shape<'a>,
     planes: Planes,
-    /// Sorted. A build that could not take the shape even if new and empty has the cause instead.
-    plans: Vec<(BuildId, Result<Plan<'a>, Cause>)>,
+    /// For the builds met so far. One that could not take the shape even if new and empty has the cause instead.
+    plans: HashMap<BuildId, Result<Plan<'a>, Cause>>,
+    /// Servers that have room, and that the gate is sure to stop.
+    gated: Vec<Batch<'a>>,
     budget: Budget,
     /// Complete once a search has run to its end.
     pub tally: Tally,
@@ -62,35 +64,23 @@ impl<'a> Search<'a> {
     pub(super) fn new(
         fabric: &'a Fabric,
         asker: Option<TenantIx>,
-        shape: &Shape<'a>,
+        shape: &'a Shape<'a>,
         planes: Planes,
-    ) -> Result<Self, Refusal> {
-        let (want, budget, tally) = (shape.want, Budget::new(), Tally::default());
-        let mut search = Self { fabric, asker, want, planes, plans: Vec::new(), budget, tally };
-        for (id, build) in fabric.room.builds() {
-            let mut plan = Plan::new(shape, build);
-            if let Ok(possible) = &plan
-                && let Some(cause) = miss(search.attempt(possible, &Holding::default()))?
-            {
-                plan = Err(cause);
-            }
-            search.plans.push((id, plan));
-        }
-        Ok(search)
+    ) -> Self {
+        let (plans, gated, tally) = Default::default();
+        Self { fabric, asker, shape, planes, plans, gated, budget: Budget::new(), tally }
     }
 
     pub(super) fn server_count(&self) -> usize {
-        self.want.server_count.unwrap_or(1) as usize
+        self.shape.want.server_count.unwrap_or(1) as usize
     }
 
     /// The servers to grant, or fewer if there are not enough. Under `sameLabel` they are those of the best
     /// server whose value enough others share.
     pub(super) fn best(&mut self) -> Result<Vec<Fit<'a>>, Refusal> {
-        let (mut batches, count) = (self.sift(), self.server_count());
-        let Some(key) = &self.want.same_label else {
-            return self.fits(leads(self.fabric, &batches), count);
-        };
-        let mut domains = self.domains(key, &mut batches);
+        let count = self.server_count();
+        let Some(key) = &self.shape.want.same_label else { return self.first(count) };
+        let (batches, mut domains) = self.domains(key)?;
         for lead in leads(self.fabric, &batches) {
             let value = lead.server.hardware.facts.labels[key].as_str();
             let Some(domain) = domains.get(value) else { continue };
@@ -110,11 +100,8 @@ impl<'a> Search<'a> {
 
     /// Every server that could be part of a grant.
     pub(super) fn all(&mut self) -> Result<Vec<Fit<'a>>, Refusal> {
-        let mut batches = self.sift();
-        let Some(key) = &self.want.same_label else {
-            return self.fits(leads(self.fabric, &batches), usize::MAX);
-        };
-        self.domains(key, &mut batches);
+        let Some(key) = &self.shape.want.same_label else { return self.first(usize::MAX) };
+        let (batches, _) = self.domains(key)?;
         let mut fits = self.fits(leads(self.fabric, &batches), usize::MAX)?;
         let value = |fit: &Fit<'a>| &fit.server.hardware.facts.labels[key];
         let (sizes, before) = (fits.iter().counts_by(value), fits.len());
@@ -123,50 +110,96 @@ impl<'a> Search<'a> {
         Ok(fits)
     }
 
-    /// Turns down all that the index alone can, and returns the rest, best first.
-    fn sift(&mut self) -> Vec<Batch<'a>> {
-        let (want, tally) = (self.want, &mut self.tally);
-        let labels: Vec<Label> = want.labels.clone().into_iter().collect();
+    /// Goes no further down the ranks than it must.
+    fn first(&mut self, most: usize) -> Result<Vec<Fit<'a>>, Refusal> {
+        let mut fits = Vec::new();
+        for batch in self.ranked() {
+            let batch = self.sift(batch)?;
+            fits.extend(self.fits(leads(self.fabric, &[batch]), most - fits.len())?);
+            if fits.len() == most {
+                return Ok(fits);
+            }
+        }
+        let gated = std::mem::take(&mut self.gated);
+        fits.extend(self.fits(leads(self.fabric, &gated), most - fits.len())?);
+        Ok(fits)
+    }
+
+    /// The whole fleet, best first.
+    fn ranked(&self) -> Vec<Batch<'a>> {
         let mut batches = Vec::<Batch>::new();
         for shelf in self.fabric.room.shelves() {
-            let with_key = |key| shelf.values_of(key).fold(0, |all, (_, seats)| all | seats);
-            let labelled = want.same_label.as_ref().map_or(Seats::MAX, with_key);
-            let labelled =
-                labels.iter().fold(labelled, |all, label| all & shelf.inventory.labels.with(label));
             let first = batches.len();
-            for &(build, built) in shelf.inventory.builds.iter() {
-                tally.add(Cause::WrongLabels, (built & !labelled).count_ones());
-                let built = built & labelled;
-                let plan = match plan_of(&self.plans, build) {
-                    Ok(plan) => plan,
-                    Err(cause) => {
-                        tally.add(*cause, built.count_ones());
-                        continue;
-                    }
+            for &(ref room, seats) in shelf.rooms.iter() {
+                let rank = match self.shape.want.policy {
+                    _ if Some(room.free) < self.shape.gpus => LAST,
+                    Policy::Binpack => room.free.into(),
+                    Policy::Spread => (!room.free).into(),
                 };
-                let mut cramped = built;
-                for (room, seats) in shelf.rooms.iter().filter(|(_, seats)| seats & built != 0) {
-                    let Some(needed) = plan.gpus_needed_in(room) else { continue };
-                    let rank = match want.policy {
-                        _ if u64::from(room.free) < needed => LAST,
-                        Policy::Binpack => room.free.into(),
-                        Policy::Spread => (!room.free).into(),
-                    };
-                    cramped &= !seats;
-                    match batches[first..].iter_mut().find(|batch| batch.rank == rank) {
-                        Some(batch) => batch.seats |= seats & built,
-                        None => batches.push(Batch { rank, shelf, seats: seats & built }),
-                    }
+                match batches[first..].iter_mut().find(|batch| batch.rank == rank) {
+                    Some(batch) => batch.seats |= seats,
+                    None => batches.push(Batch { rank, shelf, seats }),
                 }
-                tally.add(Cause::NotEnough, cramped.count_ones());
             }
         }
         batches.sort_by_key(|batch| batch.rank);
         batches
     }
 
-    /// Divides the batches by a label's value, and strikes out the values that too few servers have.
-    fn domains(&mut self, key: &'a Name, batches: &mut [Batch<'a>]) -> Domains<'a> {
+    /// Turns down all that the index alone can, and returns the rest.
+    fn sift(&mut self, batch: Batch<'a>) -> Result<Batch<'a>, Refusal> {
+        let (shape, shelf) = (self.shape, batch.shelf);
+        let with_key = |key| shelf.values_of(key).fold(0, |all, (_, seats)| all | seats);
+        let labelled = shape.want.same_label.as_ref().map_or(Seats::MAX, with_key);
+        let labelled =
+            shape.labels.iter().fold(labelled, |all, label| all & shelf.inventory.labels.with(label));
+
+        let (mut open, mut gated) = (0, 0);
+        for &(build, built) in shelf.inventory.builds.iter().filter(|(_, built)| built & batch.seats != 0) {
+            self.tally.add(Cause::WrongLabels, (built & batch.seats & !labelled).count_ones());
+            let seats = built & batch.seats & labelled;
+            if seats == 0 {
+                continue;
+            }
+            let cause = match self.plan(build)? {
+                Err(cause) => *cause,
+                Ok(plan) => {
+                    for (room, in_room) in shelf.rooms.iter().filter(|(_, in_room)| in_room & seats != 0) {
+                        match plan.gpus_needed_in(room) {
+                            Some(needed) if needed <= room.free.into() => open |= in_room & seats,
+                            Some(_) => gated |= in_room & seats,
+                            None => {}
+                        }
+                    }
+                    Cause::NotEnough
+                }
+            };
+            self.tally.add(cause, (seats & !open & !gated).count_ones());
+        }
+        if gated != 0 {
+            self.gated.push(Batch { rank: LAST, shelf, seats: gated });
+        }
+        Ok(Batch { seats: open, ..batch })
+    }
+
+    fn plan(&mut self, build: BuildId) -> Result<&Result<Plan<'a>, Cause>, Refusal> {
+        if !self.plans.contains_key(&build) {
+            let mut plan = Plan::new(self.shape, self.fabric.room.build(build));
+            if let Ok(possible) = &plan
+                && let Some(cause) = miss(self.attempt(possible, &Holding::default()))?
+            {
+                plan = Err(cause);
+            }
+            self.plans.insert(build, plan);
+        }
+        Ok(&self.plans[&build])
+    }
+
+    /// The sifted fleet, whole and by a label's value, without the values that too few servers have.
+    fn domains(&mut self, key: &'a Name) -> Result<(Vec<Batch<'a>>, Domains<'a>), Refusal> {
+        let mut batches: Vec<_> = self.ranked().into_iter().map(|batch| self.sift(batch)).try_collect()?;
+        batches.retain(|batch| batch.seats != 0);
+        batches.append(&mut self.gated);
         let values = |Batch { shelf, seats, .. }: Batch<'a>| {
             let values = shelf.values_of(key).map(move |(value, with_it)| (value, with_it & seats));
             values.filter(|&(_, seats)| seats != 0)
@@ -176,7 +209,7 @@ impl<'a> Search<'a> {
             *sizes.entry(value).or_default() += seats.count_ones() as usize;
         }
         let mut domains = Domains::default();
-        for batch in batches {
+        for batch in &mut batches {
             for (value, seats) in values(*batch) {
                 if sizes[value] >= self.server_count() {
                     domains.entry(value).or_default().push(Batch { seats, ..*batch });
@@ -186,7 +219,7 @@ impl<'a> Search<'a> {
                 }
             }
         }
-        domains
+        Ok((batches, domains))
     }
 
     fn fits(&mut self, leads: impl Iterator<Item = Lead<'a>>, most: usize) -> Result<Vec<Fit<'a>>, Refusal> {
@@ -194,7 +227,7 @@ impl<'a> Search<'a> {
     }
 
     fn examine(&mut self, Lead { rank, shelf, seat, server }: Lead<'a>) -> Result<Option<Fit<'a>>, Refusal> {
-        let plan = shelf.inventory.builds.key_of(seat).and_then(|&id| plan_of(&self.plans, id).as_ref().ok());
+        let plan = shelf.inventory.builds.key_of(seat).and_then(|id| self.plans[id].as_ref().ok());
         let verdict = self.judge(plan.expect("only servers with a plan pass the sift"), server)?;
         let verdict = verdict.inspect_err(|&cause| self.tally.add(cause, 1_u64));
         Ok(verdict.ok().map(|holding| Fit { rank, server, holding }))
@@ -241,10 +274,6 @@ fn shortfall(attempt: Attempt) -> Result<Cause, Refusal> {
     let placed = want.within.is_some() || want.contiguous;
     let has_enough = placed && Attempt { topology: false, ..attempt }.solve()?.is_some();
     Ok(if has_enough { Cause::Topology } else { Cause::NotEnough })
-}
-
-fn plan_of<T>(plans: &[(BuildId, T)], build: BuildId) -> &T {
-    &plans[plans.partition_point(|&(id, _)| id < build)].1
 }
 
 fn leads<'a>(fabric: &'a Fabric, batches: &[Batch<'a>]) -> impl Iterator<Item = Lead<'a>> {
