@@ -53,20 +53,20 @@ pub fn receive(
     mut progress: impl FnMut(Progress),
 ) -> Result<Mark, Error> {
     let (mut incoming, mut last) = (Incoming::begin(folder)?, None::<Head>);
-    while last != Some(incoming.head()) {
-        let head = incoming.head();
+    while last != Some(incoming.log.head()) {
+        let head = incoming.log.head();
         let broke_off = |cause| Error::BrokeOff { number: head.number, seq: head.seq, cause };
         let frame = bincode::decode_from_std_read(&mut stream, standard().with_limit::<FRAME_BYTES>());
         match frame.map_err(|_| broke_off("the stream ends there; try again".into()))? {
             Frame::Last(announced) => last = Some(announced),
             Frame::Record(stored) => {
-                incoming.push(Record::decode(stored).map_err(|flaw| flaw.after(&head))?)?
+                incoming.log.push(Record::decode(stored).map_err(|flaw| flaw.after(&head))?)?
             }
             Frame::Failed(cause) => return Err(broke_off(cause)),
         }
-        progress(Progress { done: incoming.head().seq, total: last.unwrap_or_default().seq });
+        progress(Progress { done: incoming.log.head().seq, total: last.unwrap_or_default().seq });
     }
-    let mark = Mark::from(incoming.head());
+    let mark = Mark::from(incoming.log.head());
     let Mark { seq, at, hash, .. } = &mark;
     incoming.keep(MARKER, &format!("A gpuledger backup up to seq {seq}, {at}, hash {hash}\n"))?;
     Ok(mark)
@@ -77,8 +77,8 @@ pub fn restore(from: &Path, folder: &Path, mut progress: impl FnMut(Progress)) -
     let source = Store::read(from)?;
     let mut incoming = Incoming::begin(folder)?;
     for record in source.after(Head::default()) {
-        incoming.push(record?)?;
-        progress(Progress { done: incoming.head().seq, total: source.head().seq });
+        incoming.log.push(record?)?;
+        progress(Progress { done: incoming.log.head().seq, total: source.head().seq });
     }
     incoming.revive()
 }

@@ -206,7 +206,7 @@ pub fn import(
     let (mut checker, last) = Checker::open(input)?;
     let mut draft = None;
     while let Some(line) = checker.next()? {
-        let head = incoming.head();
+        let head = incoming.log.head();
         match line {
             Line::Entry => {
                 let EntryLine::<Entry> { at, entry, .. } = checker.parse()?;
@@ -222,7 +222,7 @@ pub fn import(
                         checker.flaw(format!("the entries of record {} do not give its hash", mark.record))
                     );
                 }
-                incoming.push(record)?;
+                incoming.log.push(record)?;
                 progress(Progress { done: mark.seq, total: last.seq });
             }
         }

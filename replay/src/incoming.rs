@@ -5,15 +5,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use gpuledger_schema::{Entry, Epoch, Time};
-use gpuledger_store::{Draft, Error as StoreError, Head, Record, Store};
+use gpuledger_store::{Draft, Error as StoreError, Store};
 use serde::Serialize;
 
+use crate::appender::Appender;
 use crate::{Error, Mark};
 
 /// Inside the destination, which may be a mount point and so cannot be renamed onto.
 const ASIDE: &str = ".incoming";
-/// Records are synced together until they have this size.
-const BATCH_BYTES: usize = 4 << 20;
 
 /// A log that was brought back.
 #[derive(Debug, Serialize)]
@@ -26,10 +25,7 @@ pub struct Revived {
 }
 
 pub(crate) struct Incoming {
-    store: Store,
-    head: Head,
-    batch: Vec<Record>,
-    batch_bytes: usize,
+    pub(crate) log: Appender,
     /// Last, so that the store is closed before its files are removed.
     site: Site,
 }
@@ -85,57 +81,36 @@ impl Drop for Site {
 impl Incoming {
     pub(crate) fn begin(path: &Path) -> Result<Self, Error> {
         let site = Site::claim(path)?;
-        let store = Store::create(&path.join(ASIDE))?;
-        Ok(Self { store, head: Head::default(), batch: Vec::new(), batch_bytes: 0, site })
-    }
-
-    pub(crate) fn head(&self) -> Head {
-        self.head
-    }
-
-    pub(crate) fn push(&mut self, record: Record) -> Result<(), StoreError> {
-        record.follows(&self.head).map_err(|flaw| flaw.after(&self.head))?;
-        self.head = record.head();
-        self.batch_bytes += record.stored().len();
-        self.batch.push(record);
-        if self.batch_bytes >= BATCH_BYTES { self.sync() } else { Ok(()) }
-    }
-
-    fn sync(&mut self) -> Result<(), StoreError> {
-        self.store.append(&self.batch)?;
-        self.batch.clear();
-        self.batch_bytes = 0;
-        Ok(())
+        Ok(Self { log: Appender::new(Store::create(&path.join(ASIDE))?), site })
     }
 
     /// Leaves the log as it came, with this file beside it.
     pub(crate) fn keep(mut self, name: &str, text: &str) -> Result<(), Error> {
-        self.sync()?;
-        let path = self.store.path().join(name);
+        let path = self.log.sync()?.path().join(name);
         fs::write(&path, text).map_err(StoreError::file(&path))?;
         self.finish()
     }
 
     /// Starts a new epoch, by which readers can tell that the log may have lost what they saw.
     pub(crate) fn revive(mut self) -> Result<Revived, Error> {
-        self.sync()?;
-        let head = self.head;
+        let store = self.log.sync()?;
+        let head = store.head();
         if head.number == 0 {
             return Err(StoreError::NoLedger("the source".into()).into());
         }
         // This also writes the snapshots, so the first start is as quick as any other.
-        let ledger = gpuledger_engine::state_after(&self.store, head.number)?.ledger();
+        let ledger = gpuledger_engine::state_after(store, head.number)?.ledger();
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let epoch = Epoch(high ^ low);
         let mut draft = Draft::new(&head, Time::now().max(head.time));
         draft.push(Entry::EpochStarted { ledger, epoch }).expect("it is small");
-        self.store.append(&[draft.seal()])?;
+        store.append(&[draft.seal()])?;
         self.finish().map(|()| Revived { head: head.into(), epoch })
     }
 
     fn finish(self) -> Result<(), Error> {
-        let Self { store, site, .. } = self;
-        drop(store);
+        let Self { log, site } = self;
+        drop(log);
         Ok(site.move_in().map_err(StoreError::file(&site.path))?)
     }
 }

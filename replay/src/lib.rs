@@ -2,6 +2,7 @@
 //!
 //! Everything here blocks, and nothing here is on the commit path.
 
+mod appender;
 pub mod backup;
 mod chunks;
 mod error;
@@ -11,6 +12,7 @@ mod incoming;
 mod index;
 mod past;
 mod rebuild;
+mod scribe;
 mod usage;
 
 pub use chunks::{Chunks, Form};
@@ -19,4 +21,5 @@ pub use history::History;
 pub use incoming::Revived;
 pub use past::Past;
 pub use rebuild::{FabricViews, Mark, Progress, Rebuilt, Update, Verified, rebuild, verify};
+pub use scribe::Scribe;
 pub use usage::usage_csv;

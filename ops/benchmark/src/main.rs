@@ -3,6 +3,7 @@
 mod churn;
 mod http;
 mod load;
+mod past;
 mod peers;
 mod servers;
 mod table;
@@ -39,6 +40,8 @@ enum Suite {
     Churn,
     /// Memory and disk over 20 million commands
     Memory,
+    /// Replay, restart, past views, history and usage, at 1 and 10 million events
+    Past,
 }
 
 impl Options {
@@ -58,6 +61,7 @@ async fn main() -> Result<()> {
     for suite in &options.suites {
         match suite {
             Suite::Churn => churn::compare(&options).await?,
+            Suite::Past => past::measure(&options).await?,
             Suite::Memory => churn::memory().await?,
         }
     }
