@@ -33,12 +33,12 @@ impl<'a> Summary<'a> {
     pub(super) fn new(fields: &'a SyncFields, mut warnings: Vec<String>, mut reply: Reply) -> Self {
         warnings.append(&mut reply.warnings);
         let oldest = Time::now().minus_seconds(limits::REPORT_AGE_SECONDS);
-        if let Some(time) = fields.observed_at.filter(|&time| time < oldest && fields.tenants.is_some()) {
-            warnings.push(format!(
-                "the input dates from {}, over an hour ago, so its holdings were not compared. If they are \
-                 current, say when they were listed with --observed-at, as in --observed-at now",
-                output::time(time)
-            ));
+        if fields.tenants.is_some() && fields.observed_at.is_some_and(|time| time < oldest) {
+            warnings.push(
+                "holdings were not compared, since the input is over an hour old; if they are current, say \
+                 when they were listed with --observed-at, as in --observed-at now"
+                    .into(),
+            );
         }
         Self {
             source: &fields.source,
@@ -80,10 +80,7 @@ impl<'a> Summary<'a> {
         output::line(format_args!("{time}{} shows {}.", self.source, self.shown()))?;
         if self.reply.dry_run {
             self.print_events()?;
-            return output::line(format_args!(
-                "Dry run, so nothing was recorded. It would be: {}.",
-                self.changed()
-            ));
+            return output::line(format_args!("Dry run. Would record: {}.", self.changed()));
         }
         output::line(format_args!("Recorded: {}.", self.changed()))?;
         match self.findings.as_deref() {

@@ -95,7 +95,8 @@ async fn connect(settings: &Settings) -> Result<(Client, String)> {
 
 /// The library's errors go on to quote the kubeconfig, or what a login plugin printed, with any token there.
 fn without_quotes(error: anyhow::Error) -> anyhow::Error {
-    let text = format!("{error:#}");
+    // A path is the one thing that it puts in both kinds of quotes.
+    let text = format!("{error:#}").replace("'\"", "'").replace("\"'", "'");
     anyhow!("{}", text.split(['\n', '{', '"']).next().unwrap_or_default().trim_end())
 }
 
