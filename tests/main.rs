@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod console;
 mod crash;
+mod deploy;
 mod endurance;
 mod fabric_api;
 mod fit;

@@ -80,7 +80,7 @@ fn a_retry_gets_the_first_answer_after_a_restart_and_from_the_command_line() {
     again["replayed"] = true.into();
     assert_eq!(ledger.command(any(8)).ok(), again);
     assert_eq!(ledger.cli("allocate --id order-1 --tenant acme --gpus 8 --json").ok().json(), again);
-    assert_refused(&ledger, any(4), "ID_REUSED", "order-1");
+    assert_refused(&ledger, any(4), "ID_REUSED", "another command");
     assert_eq!(ledger.list("/v1/fabrics/east/allocations").len(), 1);
 }
 

@@ -96,12 +96,15 @@ fn following_goes_on_through_a_restart_with_no_gap_or_repeat() {
     let mut follower =
         Process::spawn(&mut ledger.cli_command("events --follow --json --limit 3 --retry-for 5m"));
     follower.wait_for_output("following");
-    ledger.cli("tenant create first").ok();
+    ledger.cli("assign -t acme -s hgx-01 --id first").ok();
     follower.wait_for_output("first");
     ledger.restart();
-    ledger.cli("tenant create second").ok();
-    ledger.cli("tenant create third").ok();
+    ledger.cli("assign -t acme -s hgx-02 --id second").ok();
+    ledger.cli("assign -t acme -s hgx-03 --id third").ok();
     let events: Vec<Value> =
         follower.finish().ok().stdout.lines().map(serde_json::from_str).try_collect().unwrap();
-    assert_has(&events.into(), json!([{"tenant": "first"}, {"tenant": "second"}, {"tenant": "third"}]));
+    assert_has(
+        &events.into(),
+        json!([{"commandId": "first"}, {"commandId": "second"}, {"commandId": "third"}]),
+    );
 }

@@ -14,8 +14,9 @@ use super::{GRACE_SECONDS, OPERATOR, command, fleet, reader};
 
 const DAYS: u32 = 35;
 const ORDERS_A_DAY: u32 = 8;
-/// So many days ago, a tenant released servers and NVLink did not let go.
-const LEAK_DAYS: u32 = 3;
+/// On this day a tenant releases servers, and NVLink does not let go.
+const LEAK_DAY: u32 = DAYS - 3;
+const LEAKER: &str = "ember";
 const SCHEDULER: Name = Name::constant("scheduler");
 
 enum Orders {
@@ -69,7 +70,7 @@ pub(super) fn write(data: &Path) -> Result<Managers> {
         history.morning(day)?;
         for _ in 0..ORDERS_A_DAY {
             history.now = history.now.plus_seconds(history.rng.u32(600..80_000 / ORDERS_A_DAY));
-            history.order()?;
+            history.order(day)?;
         }
     }
     Store::create(data)?.append(&history.records)?;
@@ -110,7 +111,7 @@ impl History {
             let reason = "the coolant sensor reads high";
             self.run(OPERATOR, json!({"type": "quarantine", "server": "gb200-144", "reason": reason}))?;
         }
-        if day == DAYS - LEAK_DAYS {
+        if day == LEAK_DAY {
             self.leak()?;
         }
         // Without an interval they are not live, so the hours between their reports raise no alarm.
@@ -119,7 +120,7 @@ impl History {
     }
 
     fn leak(&mut self) -> Result<()> {
-        let Some(allocation) = self.allocations("ember")?.pop() else { bail!("ember has nothing to leak") };
+        let Some(allocation) = self.allocations(LEAKER)?.pop() else { bail!("{LEAKER} has nothing to leak") };
         let ports = allocation.holds.iter().filter(|hold| hold.plane == Some(Plane::Nvlink));
         self.managers.stick(&allocation.tenant, ports.take(4).cloned());
         self.release(&allocation)?;
@@ -128,8 +129,12 @@ impl History {
     }
 
     /// A tenant asks for more or, if it cannot have that, gives something back.
-    fn order(&mut self) -> Result<()> {
+    fn order(&mut self, day: u32) -> Result<()> {
         let (tenant, _, _, orders) = &TENANTS[self.rng.usize(..TENANTS.len())];
+        if *tenant == LEAKER && day >= LEAK_DAY {
+            // It could be granted the same servers again, which would end the leak.
+            return Ok(());
+        }
         let want = match *orders {
             Orders::Servers(most, model, gpus) => {
                 json!({"gpus": gpus, "model": model, "serverCount": self.rng.u32(most.div_ceil(2)..=most)})

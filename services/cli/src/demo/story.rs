@@ -71,6 +71,9 @@ impl Story {
   gpuledger allocate --tenant acme --gpus 8 --model H100 --server-count 8 --same-label nvlinkDomain
   gpuledger allocate --tenant borealis --servers {server} --dry-run
   gpuledger instance-types
+  gpuledger usage --from '30d ago'
+  gpuledger history --server h100-011 --last 10
+  gpuledger verify
   gpuledger devices --state withheld
   gpuledger leaks
 

@@ -26,11 +26,15 @@ impl Detail for FabricView {
 
 impl Detail for TenantView {
     fn print(&self) -> Result<()> {
+        let partitions =
+            self.nvlink_partitions.iter().map(|one| format!("{}={}", one.domain, one.partition_id));
         facts([
             ("name", self.name.to_string()),
             ("id", self.id.to_string()),
             ("description", optional(&self.description)),
             ("aliases", list(&self.aliases)),
+            ("PKey", optional(&self.pkey)),
+            ("NVLink partitions", describe::summary(list(partitions))),
             ("created", time(self.created_at)),
             ("quota", describe::quota(self.max_gpus_allowed)),
             ("charged", show::charged(self).to_string()),
