@@ -267,5 +267,9 @@ fn revoking_a_token_or_deleting_its_tenant_ends_its_streams() {
         caller.get(EAST).refused("UNAUTHORIZED");
     }
     let successor = as_role(&ledger, "tenant");
-    assert_has(&json!(successor.list("/v1/events")), json!([{"type": "tenantCreated"}]));
+    let history = successor.list("/v1/events");
+    assert_has(
+        &history[0],
+        json!({"type": "tenantCreated", "tenantId": successor.get(&format!("{EAST}/tenants/acme")).ok()["id"]}),
+    );
 }

@@ -5,6 +5,7 @@ use async_nats::{Client, Subscriber, jetstream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::*;
+use crate::story::{TOPOLOGIES, tell};
 
 const COMMANDS: &str = "gpuledger.commands.east";
 
@@ -96,24 +97,10 @@ fn take(subscriber: &mut Subscriber, count: usize) -> Value {
 
 #[test]
 fn leaked_ports_are_released_and_then_named_on_every_topology() {
-    for (planes, counter, gpus) in [
-        (&["compute", "infiniband"][..], "ufmAllocatedPorts", 0),
-        (&["infiniband"], "ufmAllocatedPorts", 8),
-        (&["compute", "nvlink"], "nmxcGpusAllocated", 0),
-    ] {
+    for topology in &TOPOLOGIES {
         let bus = Bus::start("");
         let ledger = Ledger::start_with(&bus.flag());
-        ledger.fleet(planes, 1, &["acme"]);
-        let check = |command, expected| assert_has(&bus.request(COMMANDS, command), expected);
-        check(assign("acme", "hgx-01"), json!({"counters": {"gpusAllocated": gpus, counter: 8}}));
-        check(release("acme"), json!({"outcome": "applied", "counters": {counter: 0}}));
-        check(release("acme"), json!({"outcome": "unchanged", "verdict": "unverified"}));
-        let tenants = json!([{"name": "acme", "counters": {counter: 8}}]);
-        let report =
-            json!({"type": "sync", "fabric": "east", "source": "fm", "sees": [counter], "tenants": tenants});
-        check(report, json!({"outcome": "applied"}));
-        let leak = json!({"kind": "leak", "counter": counter, "ledger": 0, "observed": 8});
-        check(release("acme"), json!({"outcome": "unchanged", "verdict": "leaking", "leaks": [leak]}));
+        tell(&ledger, topology, |step| bus.request(COMMANDS, step.into_json()));
         bus.assert_mirrors(&ledger);
     }
 }
@@ -264,4 +251,27 @@ fn a_second_ledger_keeps_off_the_streams_of_the_first() {
         assert_eq!(bus.request(COMMANDS, release("acme"))["outcome"], "unchanged");
     }
     bus.assert_mirrors(&first);
+}
+
+#[test]
+fn after_a_restore_events_go_on_from_where_the_histories_part() {
+    let bus = Bus::start("");
+    let mut ledger = east(&bus.flag());
+    let (backup, kept) = (ledger.dir.path().join("backup"), last_seq(&ledger) as usize);
+    ledger.cli(&format!("backup {backup:?}")).ok();
+    ledger.command(churn(50)).ok();
+    let mut published = bus.events(kept + 50);
+
+    // The second time, the stream ends in an epoch that the restored log has never known.
+    for count in [70, 3] {
+        ledger.kill();
+        std::fs::remove_dir_all(ledger.data()).unwrap();
+        run(gpuledger("restore --data").arg(ledger.data()).arg(&backup)).ok();
+        ledger.restart();
+        ledger.command(churn(count)).ok();
+        let new = ledger.list(&format!("/v1/events?after={kept}"));
+        assert_ne!(new[0]["epoch"], published.last().unwrap()["epoch"]);
+        published.extend(new);
+        assert!(bus.events(published.len()) == published, "an event is missing or doubled");
+    }
 }

@@ -81,6 +81,30 @@ fn input_past_each_limit_is_refused() {
 }
 
 #[test]
+fn a_list_far_past_its_limit_is_refused_before_it_is_in_memory() {
+    let mut ledger = Ledger::start();
+    assert_grows_less_than(100, &mut ledger, |ledger| {
+        for (head, item, tail) in [
+            (r#""type":"assign","tenant":"a","servers":["#, r#""a""#, "]"),
+            (
+                r#""type":"allocate","tenant":"a","want":{"devices":["#,
+                r#"{"count":1,"resources":{"a":1}}"#,
+                "]}",
+            ),
+            (
+                r#""type":"sync","source":"s","servers":[{"name":"a","devices":["#,
+                r#"{"name":"a","kind":"b"}"#,
+                "]}]",
+            ),
+        ] {
+            let items = format!("{item},").repeat(10 * MIB / (item.len() + 1));
+            let body = format!(r#"{{"fabric":"east",{head}{items}{item}{tail}}}"#);
+            send(ledger.request(Method::POST, "/v1/commands").body(body)).refused("INVALID_COMMAND");
+        }
+    });
+}
+
+#[test]
 fn a_body_past_the_limit_is_refused_whether_or_not_it_says_its_length() {
     let mut ledger = Ledger::start();
     assert_grows_less_than(20, &mut ledger, |ledger| {
