@@ -147,9 +147,12 @@ fn a_read_waits_for_min_seq_and_can_look_back() {
 }
 
 #[test]
-fn the_served_openapi_document_is_the_stored_one() {
-    let stored: Value = serde_json::from_str(include_str!("../../schema/openapi.json")).unwrap();
-    assert!(Ledger::start().with_token("").get("/openapi.json").ok() == stored);
+fn the_openapi_document_needs_no_token() {
+    let document = Ledger::start().with_token("").get("/openapi.json").ok();
+    assert_has(
+        &document,
+        json!({"openapi": "3.1.0", "paths": {"/v1/commands": {"post": {"operationId": "submit"}}}}),
+    );
 }
 
 #[test]

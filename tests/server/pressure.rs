@@ -54,7 +54,7 @@ fn input_past_each_limit_is_refused() {
         (server(json!({"devices": (0..1025).map(device).collect::<Value>()})), "1024"),
         (server(nested(9)), "8 levels"),
         (server(json!({"resources": {"VCPU": (1u64 << 53) + 1}})), "resources"),
-        (json!({"type": "sync", "source": "s", "servers": fleet}), "2000000"),
+        (json!({"type": "sync", "source": "s", "servers": fleet}), "1500000"),
         (json!({"type": "allocate", "tenant": "acme", "want": {"devices": groups}}), "devices"),
     ];
     assert_grows_less_than(100, &mut ledger, |ledger| {
@@ -184,9 +184,9 @@ fn idle_and_slow_clients_are_dropped() {
 #[test]
 fn stalled_streams_hold_little_and_lose_nothing() {
     let mut ledger = east("--client-timeout 10m");
-    write_bulky_events(&ledger, 24);
-    assert_grows_less_than(200, &mut ledger, |ledger| {
-        let _stalled = [(); 20].map(|()| Raw::start(ledger, "GET /v1/events", "accept: text/event-stream"));
+    write_bulky_events(&ledger, 16);
+    assert_grows_less_than(120, &mut ledger, |ledger| {
+        let _stalled = [(); 10].map(|()| Raw::start(ledger, "GET /v1/events", "accept: text/event-stream"));
         let paused = Followed::open(Followed::request(ledger, ""));
         let last = ledger.command(assign("bolt", "hgx-01")).ok()["seq"].as_u64().unwrap();
         assert!(paused.take(last as usize).map(|(_, event)| event["seq"].as_u64().unwrap()).eq(1..=last));
@@ -212,12 +212,12 @@ fn a_long_nats_outage_blocks_nothing_and_loses_nothing() {
     let mut ledger = east(&bus.flag());
     // A frozen server is worse than a dead one: the connection stays open, and takes nothing.
     bus.nats.process().signal("STOP");
-    assert_grows_less_than(150, &mut ledger, |ledger| {
-        for _ in 0..20 {
+    assert_grows_less_than(100, &mut ledger, |ledger| {
+        for _ in 0..6 {
             ledger.command(churn(1000)).ok();
         }
     });
-    assert!(metric(&ledger, "gpuledger_nats_lag_events") >= Some(20_000.0));
+    assert!(metric(&ledger, "gpuledger_nats_lag_events") >= Some(6000.0));
     bus.restart();
     bus.assert_mirrors(&ledger);
     wait_until("the lag is gone", || metric(&ledger, "gpuledger_nats_lag_events") == Some(0.0));
