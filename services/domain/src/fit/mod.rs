@@ -23,7 +23,7 @@ use self::plan::Shape;
 use self::search::{Fit, Rank, Search};
 use crate::Reader;
 use crate::decide::Pick;
-use crate::state::{Fabric, Tenant};
+use crate::state::{Fabric, Tenant, not_found};
 use crate::view::bad_cursor;
 
 impl Fabric {
@@ -54,12 +54,23 @@ impl Fabric {
             (count, None) => format!("the shape fits on {found} of the {count} servers asked for"),
         };
         let reasons = search.tally.reasons();
-        if !reasons.is_empty() {
+        if let Some(unknown) = self.unknown_resource(want) {
+            detail += &format!("; {}", unknown.detail);
+        } else if !reasons.is_empty() {
             detail += &format!("; turned down: {}", search.tally.advice().join(", "));
         } else if found > 0 {
             detail += "; there are no others, so lower serverCount";
         }
         Refusal { reasons, ..Code::NoFit.because(detail) }
+    }
+
+    /// No release would cure a misspelt name, so the tally's advice would mislead.
+    fn unknown_resource(&self, want: &Want) -> Option<Refusal> {
+        let mut asked =
+            want.resources.keys().chain(want.devices.iter().flat_map(|group| group.resources.keys()));
+        let name = asked.find(|&name| !self.resources.contains_key(name))?;
+        let known = self.resources.keys().take(256).map(|name| name.as_str());
+        Some(not_found(Code::NoFit, "resource", name, known, "a sync of inventory adds one"))
     }
 }
 

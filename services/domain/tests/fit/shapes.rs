@@ -76,6 +76,12 @@ fn tenants_share_a_gpu_until_it_is_full_and_nobody_gets_it_whole() {
 }
 
 #[test]
+fn a_misspelt_resource_is_named_with_the_right_one() {
+    let problem = two_numa_nodes().misses(json!({"resources": {"memoryMB": 1}}), json!({"notEnough": 1}));
+    assert!(problem.detail.ends_with("there is no resource memoryMB; did you mean memoryMiB?"), "{problem}");
+}
+
+#[test]
 fn spread_puts_a_share_on_the_emptiest_gpu() {
     let mut ledger = fleet(json!([{"name": "a", "devices": gpus(1..=2, "NVIDIA L40S", 48_000)}]));
     let want = json!({"resources": {"cores": 25}, "policy": "spread"});
