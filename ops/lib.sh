@@ -75,3 +75,12 @@ prepare_build() {
   say "RocksDB is compiled from source: about 28 CPU-minutes, the first time only." \
     "With micromamba or conda installed, a ready build is used instead."
 }
+
+# What the console's checks need. Building and running it need none of this.
+prepare_console() {
+  { has node && has npm; } || install_packages nodejs npm
+  has "${CHROMIUM:-chromium}" || install_packages chromium fonts-dejavu-core
+  local console=services/server/console
+  [[ $console/node_modules/.package-lock.json -nt $console/package-lock.json ]] ||
+    npm --prefix "$console" ci --ignore-scripts --no-audit --no-fund >&2
+}

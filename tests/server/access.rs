@@ -10,7 +10,7 @@ const ROLES: [&str; 5] = ["admin", "operator", "source", "reader", "tenant"];
 /// routes, so that opening one takes two deliberate changes.
 fn allowed(Route { method, path, .. }: &Route) -> Option<&'static [&'static str]> {
     Some(match (method.as_str(), path.as_str()) {
-        ("GET", "/healthz" | "/readyz" | "/openapi.json") => return None,
+        ("GET", "/healthz" | "/readyz" | "/openapi.json" | "/" | "/console/{*file}") => return None,
         ("POST", "/v1/commands") | ("GET", "/v1/whoami") => &ROLES,
         ("GET", "/metrics" | "/v1/cluster" | "/v1/verify" | "/v1/replay") => &["admin", "operator", "reader"],
         (_, "/v1/tokens" | "/v1/tokens/{name}" | "/v1/export" | "/v1/backup") => &["admin"],
