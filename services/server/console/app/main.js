@@ -10,16 +10,18 @@ import { failure, loading } from "./parts/states.js";
 import { Reader } from "./reader.js";
 import { addressOf, currentRoute } from "./route.js";
 import { askOtherTabs, setToken, takeTokenFromLink, token } from "./session.js";
-import { shell } from "./shell.js";
+import { focusPage, shell } from "./shell.js";
 
 /** The least pause between two refreshes. */
 const PAUSE_MS = 1000;
 /** A pause is so many times as long as the refresh before it, which bounds the load that a tab can cause. */
-const PAUSE_FACTOR = 8;
+const PAUSE_FACTOR = 5;
 /** Ages and staleness change without an event, so even a quiet ledger is read again after this long. */
 const QUIET_MS = 5000;
+/** How long costly answers are kept, and the longest pause. */
 const SLOW_MS = 60_000;
 
+const root = /** @type {HTMLElement} */ (document.getElementById("console"));
 /** @type {import("./shell.js").Status | null} */
 let status = null;
 let signInError = "";
@@ -30,8 +32,8 @@ let shown = { place: "", content: null };
 let latestShowing = 0;
 
 function draw() {
-  if (status) render(document.body, shell(status, shown.place, shown.content));
-  else render(document.body, token() && !signInError ? loading() : signIn(signInError));
+  if (status) render(root, shell(status, shown.place, shown.content));
+  else render(root, token() && !signInError ? loading() : signIn(signInError));
 }
 
 /** Draws the present address, with what has been read already where that is of the same fabric and moment. */
@@ -114,14 +116,15 @@ addEventListener("hashchange", async () => {
   await show();
   if (before && shown.place !== before) {
     scrollTo(0, 0);
-    if (document.activeElement === document.body)
-      document.querySelector("main")?.focus({ preventScroll: true });
+    if (document.activeElement === document.body) focusPage();
   }
 });
 addEventListener("session", () => {
   // Nothing that one token has read may be shown to the next.
   status = null;
   shown = { place: "", content: null };
+  read = readSlowly = new Reader("");
+  latestShowing++;
   if (token()) signInError = "";
   draw();
   refresh(true);

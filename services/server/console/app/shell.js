@@ -1,8 +1,9 @@
 /** What surrounds every page: navigation, search and the time control. */
 
-import { h, withFields, withValue } from "./dom.js";
+import { h, withFields } from "./dom.js";
 import { showShortcuts } from "./keys.js";
 import { icon } from "./parts/icons.js";
+import { select } from "./parts/layout.js";
 import { timeBar, timeButton } from "./parts/time-control.js";
 import { addressOf, currentRoute, to } from "./route.js";
 import { signOut } from "./session.js";
@@ -22,11 +23,11 @@ export function shell(status, place, content) {
   const route = currentRoute();
   const fabric = status.fabrics.find(({ name }) => name === route.fabric);
   document.title = [route.name, route.section, route.fabric, "gpuledger"].filter(Boolean).join(" · ");
-  const skip = () => document.querySelector("main")?.focus();
+
   return h(
     "div.shell",
     { key: "shell" },
-    h("button.skip", { onclick: skip }, "Skip to the content"),
+    h("button.skip", { onclick: focusPage }, "Skip to the content"),
     h("aside.sidebar", {}, brand(), fabricPicker(status), navigation(status.caller), account(status.caller)),
     h(
       "div.column",
@@ -48,6 +49,8 @@ export function shell(status, place, content) {
   );
 }
 
+export const focusPage = () => document.querySelector("main")?.focus({ preventScroll: true });
+
 export const brand = () =>
   h("div.brand", {}, h("img", { src: "console/icon.svg", alt: "", width: 26, height: 26 }), "gpuledger");
 
@@ -55,13 +58,12 @@ export const brand = () =>
 function fabricPicker({ fabrics }) {
   const route = currentRoute();
   const section = ["fleet", "tenants", "findings"].includes(route.section) ? route.section : "";
-  const onchange = withValue((fabric) => {
-    location.hash = addressOf({ fabric, section, name: "", query: { at: route.query.at } });
-  });
-  const options = fabrics.map(({ name }) => h("option", { value: name }, name));
+  const go = (/** @type {string} */ fabric) =>
+    (location.hash = addressOf({ fabric, section, name: "", query: { at: route.query.at } }));
+  const options = fabrics.map(({ name }) => [name, name]);
   return (
     fabrics.length > 0 &&
-    h("label.fabric", {}, h("span", {}, "Fabric"), h("select", { value: route.fabric, onchange }, options))
+    h("label.fabric", {}, h("span", {}, "Fabric"), select("Fabric", route.fabric, options, go))
   );
 }
 
@@ -102,7 +104,11 @@ function account({ name, role }) {
 }
 
 function searchBox() {
-  const onsubmit = withFields(({ q }) => q.trim() && (location.hash = to("search", "", { q: q.trim() })));
+  const onsubmit = withFields(({ q }) => {
+    if (!q.trim()) return;
+    location.hash = to("search", "", { q: q.trim() });
+    focusPage();
+  });
   const label = "Search by server, tenant, GPU UUID or port GUID";
   return h(
     "form.search",

@@ -17,7 +17,8 @@ export const [url, token] = link.split("/#token=");
 
 const onPath = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));
 const browser = await chromium.launch({
-  executablePath: process.env.CHROMIUM ?? onPath.find(existsSync) ?? assert.fail("install chromium, or set CHROMIUM"),
+  executablePath:
+    process.env.CHROMIUM ?? onPath.find(existsSync) ?? assert.fail("install chromium, or set CHROMIUM"),
   args: ["--disable-gpu", "--disable-quic", "--disable-background-networking"],
 });
 after(() => browser.close());
@@ -28,29 +29,35 @@ after(() => browser.close());
  * @param {(tab: Tab) => Promise<unknown>} steps
  * @param {import("playwright-core").BrowserContextOptions} options
  */
-export const inBrowser = (steps, options = {}) => async () => {
-  // Far from UTC, so that a time shown in the wrong zone fails.
-  const context = await browser.newContext({ viewport: { width: 1360, height: 860 }, timezoneId: "Asia/Tokyo", ...options });
-  context.setDefaultTimeout(DEADLINE_MS);
-  /** @type {string[]} */
-  const errors = [];
-  context.on("weberror", (error) => errors.push(String(error.error().stack)));
-  context.on("console", (message) => {
-    // The browser logs each refusal of the API, also those that the page asked for and handles.
-    const refusal = message.text().startsWith("Failed to load") && message.location().url.includes("/v1/");
-    if (message.type() === "error" && !refusal) errors.push(message.text());
-  });
-  const tab = await context.newPage();
-  try {
-    await steps(tab);
-    assert.deepEqual(errors, []);
-  } catch (error) {
-    console.error(tab.url(), errors, (await tab.locator("html").innerText()).slice(0, 3000));
-    throw error;
-  } finally {
-    await context.close();
-  }
-};
+export const inBrowser =
+  (steps, options = {}) =>
+  async () => {
+    // Far from UTC, so that a time shown in the wrong zone fails.
+    const context = await browser.newContext({
+      viewport: { width: 1360, height: 860 },
+      timezoneId: "Asia/Tokyo",
+      ...options,
+    });
+    context.setDefaultTimeout(DEADLINE_MS);
+    /** @type {string[]} */
+    const errors = [];
+    context.on("weberror", (error) => errors.push(String(error.error().stack)));
+    context.on("console", (message) => {
+      // The browser logs each refusal of the API, also those that the page asked for and handles.
+      const refusal = message.text().startsWith("Failed to load") && message.location().url.includes("/v1/");
+      if (message.type() === "error" && !refusal) errors.push(message.text());
+    });
+    const tab = await context.newPage();
+    try {
+      await steps(tab);
+      assert.deepEqual(errors, []);
+    } catch (error) {
+      console.error(tab.url(), errors, (await tab.locator("html").innerText()).slice(0, 3000));
+      throw error;
+    } finally {
+      await context.close();
+    }
+  };
 
 /** Signs in by link, and opens a page. @param {Tab} tab @param {string} path */
 export async function open(tab, path, secret = token) {
@@ -86,8 +93,12 @@ export async function assertSound(tab) {
 export async function assertAccessible(tab) {
   await tab.evaluate(axe.source);
   /** @type {axe.AxeResults} */
-  const { violations } = await tab.evaluate(`axe.run({preload: false, runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"]})`);
-  const faults = violations.flatMap(({ id, nodes }) => nodes.slice(0, 3).map((node) => `${id}: ${node.html} ${node.failureSummary}`));
+  const { violations } = await tab.evaluate(
+    `axe.run({preload: false, runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"]})`,
+  );
+  const faults = violations.flatMap(({ id, nodes }) =>
+    nodes.slice(0, 3).map((node) => `${id}: ${node.html} ${node.failureSummary}`),
+  );
   assert.deepEqual(faults, [], tab.url());
 }
 

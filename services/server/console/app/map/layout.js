@@ -10,6 +10,7 @@
 
 const TITLE_HEIGHT = 22;
 const LEAST_GROUP_WIDTH = 72;
+const LONGEST_SINGLE_ROW = 8;
 
 /**
  * Groups flow like words, and so do the servers inside each.
@@ -29,9 +30,16 @@ export function layOut(groups, width, pitch) {
     const tile = { width: columns * pitch, height: Math.ceil(slots / columns) * pitch };
     const [stepX, stepY] = [tile.width + tileGap, tile.height + tileGap];
     const fitting = Math.max(1, Math.floor((width + tileGap) / stepX));
-    const across = Math.min(group.servers.length, fitting);
-    const groupWidth = Math.max(across * stepX - tileGap, LEAST_GROUP_WIDTH);
-    if (x > 0 && x + groupWidth > width) [x, y] = [0, layout.height + groupGap - 6];
+    const rows = Math.max(
+      group.servers.length > LONGEST_SINGLE_ROW ? 2 : 1,
+      Math.ceil(group.servers.length / fitting),
+    );
+    const across = Math.ceil(group.servers.length / rows);
+    // A whole fraction of the width, so that groups of one size line up in columns.
+    const needed = Math.max(across * stepX - tileGap, LEAST_GROUP_WIDTH);
+    const abreast = Math.max(1, Math.floor((width + groupGap) / (needed + groupGap)));
+    const groupWidth = Math.floor((width + groupGap) / abreast) - groupGap;
+    if (x > 0 && x + groupWidth > width) [x, y] = [0, layout.height + Math.round(groupGap / 2)];
     layout.titles.push({ x, y, width: groupWidth, height: TITLE_HEIGHT, group });
     group.servers.forEach((server, index) => {
       const top = y + TITLE_HEIGHT + Math.floor(index / across) * stepY;

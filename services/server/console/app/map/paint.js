@@ -78,10 +78,10 @@ function paintCell(context, { state, colour, initial, dimmed }, size) {
   if (initial && size >= 12) {
     Object.assign(context, {
       fillStyle: "#fff",
-      font: `600 ${Math.round(size * 0.6)}px ${font()}`,
+      font: `600 ${Math.round(size * 0.65)}px ${font()}`,
       textAlign: "center",
     });
-    context.fillText(initial, size / 2, size * 0.72, size);
+    context.fillText(initial, size / 2, size * 0.75, size);
   }
 }
 

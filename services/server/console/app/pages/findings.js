@@ -33,7 +33,7 @@ export async function findingsPage(view) {
       ]),
       picker("Kind", "kind", kind, [
         ["", "Every kind"],
-        ...entries(FINDINGS).map(([kind, { name }]) => /** @type {[string, string]} */ ([kind, name])),
+        ...entries(FINDINGS).map(([kind, { name }]) => [kind, name]),
       ]),
     ),
     page.items.length ? page.items.map((finding) => findingCard(view, finding, 4)) : h("div.card", {}, none),

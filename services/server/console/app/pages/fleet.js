@@ -8,11 +8,11 @@ import { swatch } from "../map/paint.js";
 import { filterBox, heading, mentions, picker, segments } from "../parts/layout.js";
 import { commands, empty } from "../parts/states.js";
 import { withQuery } from "../route.js";
-import { PLANES } from "../words.js";
+import { PLANES, spelled } from "../words.js";
 
 /** A cell's size in pixels, with its gap. */
 const SIZES = new Map([
-  ["large", 15],
+  ["large", 14],
   ["medium", 9],
   ["small", 4],
 ]);
@@ -36,21 +36,14 @@ export async function fleetPage({ fabric, read, route }) {
     : items;
   const looks = new Looks(items, { plane, byTenant: colour === "tenant", state, tenant });
 
-  /** @type {(values: string[], name: (value: any) => string) => [string, string][]} */
-  const options = (values, name) => values.map((value) => [value, name(value)]);
-  const groupings = options(
-    labels.map((key) => `label:${key}`),
-    (value) => `By ${value.slice(6)}`,
-  );
+  const planes = fabric.planes.map((plane) => [plane, PLANES[plane]]);
+  const groupings = labels.map((key) => [`label:${key}`, `By ${key}`]);
+  const sizes = [...SIZES.keys()].map((size) => [size, `${spelled(size)} cells`]);
   return [
     heading(
       "Fleet map",
       `${count(fabric.gpus, "GPU")} in ${count(fabric.servers, "server")}${filter && `, ${number(servers.length)} shown`}`,
-      fabric.planes.length > 1 &&
-        segments("Plane", "plane", plane ?? "", [
-          ["", "All planes"],
-          ...options(fabric.planes, (/** @type {Api["Plane"]} */ plane) => PLANES[plane]),
-        ]),
+      fabric.planes.length > 1 && segments("Plane", "plane", plane ?? "", [["", "All planes"], ...planes]),
       segments("Colour", "colour", colour, [
         ["tenant", "By tenant"],
         ["state", "By state"],
@@ -67,12 +60,7 @@ export async function fleetPage({ fabric, read, route }) {
           "div.actions",
           {},
           picker("Grouping", "group", group, [["model", "By model"], ...groupings, ["none", "Ungrouped"]]),
-          picker(
-            "Cell size",
-            "size",
-            size,
-            options([...SIZES.keys()], (size) => `${size[0].toUpperCase()}${size.slice(1)} cells`),
-          ),
+          picker("Cell size", "size", size, sizes),
         ),
       ),
       legend(looks, servers),
@@ -123,9 +111,7 @@ function legend(looks, servers) {
   const listed = tenants.filter(
     ({ value }, index) => value === chosen.tenant || (chosen.byTenant && index < LISTED_TENANTS),
   );
-  const others = tenants
-    .map(({ value }) => /** @type {[string, string]} */ ([value, value]))
-    .sort(([a], [b]) => byName(a, b));
+  const others = tenants.map(({ value }) => [value, value]).sort(([a], [b]) => byName(a, b));
   return h(
     "div.legend",
     { role: "group", "aria-label": "Legend" },

@@ -62,7 +62,7 @@ function capacity(fabric, faultyHeld) {
     [
       "unhealthy",
       fabric.unhealthyGpus,
-      faultyHeld ? `And ${number(faultyHeld)} more in tenants' hands` : "None is held",
+      faultyHeld ? `And ${number(faultyHeld)} more among the held` : "None is held",
     ],
     ["quarantined", fabric.quarantinedGpus, "Set aside by an operator"],
   ];

@@ -18,7 +18,7 @@ const KINDS = { servers: "Server", tenants: "Tenant", gpus: "GPU", ports: "Port"
 export async function searchPage({ read, readSlowly, route }) {
   const text = route.query.q ?? "";
   const fabrics = (await read.fabrics()).items;
-  const readers = fabrics.map(({ name }) => (name === read.fabric ? readSlowly : new Reader(name, read.at)));
+  const readers = fabrics.map(({ name }) => (name === read.fabric ? read : new Reader(name, read.at)));
   const href = (/** @type {Match} */ match) => addressOf({ ...match, query: { at: read.at } });
   /** @param {(read: Reader, text: string) => Promise<Match[]>} find */
   const everywhere = async (find) => (await Promise.all(readers.map((read) => find(read, text)))).flat();

@@ -87,18 +87,20 @@ export async function tenantPage(view, name) {
 function counters({ counters, resources, observed }) {
   const ledger = new Map([...Object.entries(counters), ...Object.entries(resources)]);
   for (const { counter } of observed) if (!ledger.has(counter)) ledger.set(counter, 0);
-  const rows = [...ledger].flatMap(/** @returns {Content[][]} */ ([measure, value]) => {
-    const name = h("span", { title: measure }, measureName(measure));
-    const words = observed.filter(({ counter }) => counter === measure);
-    if (!words.length) return [[name, figure(value), muted("–"), muted("No source sees it"), null]];
-    return words.map((word) => [
-      name,
-      [figure(word.ledger), word.ledger !== value && muted(` of ${number(value)}`)],
-      figure(word.observed),
-      word.source,
-      difference(word.observed - word.ledger),
-    ]);
-  });
+  const rows = [...ledger].flatMap(
+    /** @returns {Content[][]} */ ([measure, value]) => {
+      const name = h("span", { title: measure }, measureName(measure));
+      const words = observed.filter(({ counter }) => counter === measure);
+      if (!words.length) return [[name, figure(value), muted("–"), muted("No source sees it"), null]];
+      return words.map((word) => [
+        name,
+        [figure(word.ledger), word.ledger !== value && muted(` of ${number(value)}`)],
+        figure(word.observed),
+        word.source,
+        difference(word.observed - word.ledger),
+      ]);
+    },
+  );
   return table(["Counter", numeric("Ledger"), numeric("Observed"), "Source", "Difference"], rows);
 }
 

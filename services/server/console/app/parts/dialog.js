@@ -3,8 +3,7 @@
 import { h, render } from "../dom.js";
 
 export function openDialog() {
-  // Beside the body, whose children belong to the page.
-  const element = document.documentElement.appendChild(document.createElement("dialog"));
+  const element = document.body.appendChild(document.createElement("dialog"));
   const close = () => element.close();
   element.setAttribute("aria-labelledby", "dialog-title");
   element.onclose = () => {

@@ -119,12 +119,14 @@ export const more = (parameter, shown, note = "") =>
     muted(note),
   );
 
+/** @typedef {string[][]} Options the value and the name of each */
+
 /**
  * A choice among a few, kept in a parameter of the address.
  * @param {string} label
  * @param {string} parameter
  * @param {string} chosen
- * @param {[string, string][]} options values and names
+ * @param {Options} options
  */
 export const segments = (label, parameter, chosen, options) =>
   h(
@@ -137,9 +139,14 @@ export const segments = (label, parameter, chosen, options) =>
 
 /** The same, among many. @type {typeof segments} */
 export const picker = (label, parameter, chosen, options) =>
+  select(label, chosen, options, (value) => adjust({ [parameter]: value }));
+
+/** @param {string} label @param {string} chosen @param {Options} options @param {(value: string) => void} choose */
+export const select = (label, chosen, options, choose) =>
   h(
     "select",
-    { "aria-label": label, value: chosen, onchange: withValue((value) => adjust({ [parameter]: value })) },
+    // A browser remembers the choice by its place in the list, so another list needs another element.
+    { key: options.join(), "aria-label": label, value: chosen, onchange: withValue(choose) },
     options.map(([value, name]) => h("option", { value }, name)),
   );
 
