@@ -34,7 +34,7 @@ export function shell(status, place, content) {
       {},
       h(
         "header.top",
-        { class: route.query.at && "past" },
+        {},
         h("div.topbar", {}, searchBox(), connection(status), fabric && timeButton(status.now)),
         fabric && timeBar(Date.parse(fabric.createdAt), status.now),
         !status.connected &&
@@ -111,7 +111,7 @@ function searchBox() {
   });
   const label = "Search by server, tenant, GPU UUID or port GUID";
   return h(
-    "form.search",
+    "form.search-box",
     { role: "search", onsubmit },
     icon("search"),
     h("input", {

@@ -106,7 +106,10 @@ export const REPAIRS = {
 
 /** `findingOpened` as `Finding opened`. @param {string} term */
 export const spelled = (term) =>
-  term[0].toUpperCase() + term.slice(1).replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`);
+  (term[0].toUpperCase() + term.slice(1).replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`))
+    .replace("Pkey", "PKey")
+    .replace("Nvlink", "NVLink")
+    .replace("Gpu", "GPU");
 
 /**
  * The entries of a table whose keys are known.

@@ -238,7 +238,7 @@ test(
     await tab.getByRole("row", { name: leak.holds[0].server }).waitFor();
     const dialog = tab.getByRole("dialog");
     await tab.getByRole("button", { name: "Adopt" }).click();
-    await sees(dialog, "Assigned for ember");
+    await sees(dialog, "Allocated for ember");
     await assertAccessible(tab);
     await dialog.getByRole("button", { name: "Cancel" }).click();
     assert.equal((await api(`fabrics/east/findings/${leak.id}`)).revision, leak.revision);

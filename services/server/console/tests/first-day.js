@@ -136,7 +136,7 @@ test(
       await assertSound(tab);
       assert.doesNotMatch(await tab.content(), /bolt/);
     }
-    await sees(tab, "Another tenant");
+    await region(tab, "GPUs").getByRole("row", { name: "4 Held acme" }).waitFor();
     await api("tokens/portal", undefined, "DELETE");
     await sees(tab, "That token was refused");
 
@@ -148,6 +148,7 @@ test(
 test(
   "a repair whose answer is lost is recorded once",
   inBrowser(async (tab) => {
+    const before = (await api("fabrics/east/tenants/bolt")).counters.ufmAllocatedPorts;
     await open(tab, "east/findings?kind=leak");
     await tab.getByRole("button", { name: "Adopt" }).click();
     await sees(tab, "this will be recorded");
@@ -156,7 +157,7 @@ test(
     await sees(tab, "No answer came");
     await tab.getByRole("button", { name: "Confirm adopt" }).click();
     await sees(tab, "Recorded at position");
-    assert.equal((await api("fabrics/east/tenants/bolt")).counters.ufmAllocatedPorts, 2);
+    assert.equal((await api("fabrics/east/tenants/bolt")).counters.ufmAllocatedPorts, before + 2);
   }),
 );
 

@@ -20,7 +20,7 @@ const LONGEST_SINGLE_ROW = 8;
  * @returns {Layout}
  */
 export function layOut(groups, width, pitch) {
-  const [tileGap, groupGap] = [Math.ceil(pitch / 4), 10 + pitch];
+  const [tileGap, groupGap] = [Math.round(pitch / 3), 10 + pitch];
   /** @type {Layout} */
   const layout = { tiles: [], titles: [], height: 0 };
   let [x, y] = [0, 0];

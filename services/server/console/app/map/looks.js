@@ -10,7 +10,7 @@ const NAMES = {
   elsewhere: "Held on another plane",
   faulty: "Held and unhealthy",
 };
-const TENANT_COLOURS = 12;
+export const TENANT_COLOURS = 12;
 
 /**
  * @typedef {keyof typeof NAMES} CellState
@@ -19,8 +19,18 @@ const TENANT_COLOURS = 12;
  * @typedef {{plane?: Api["Plane"], byTenant: boolean, state?: string, tenant?: string}} Options
  */
 
-/** A tenant keeps its colour while the tab is open, whoever comes and goes. @type {Map<string, number>} */
+/** @type {Map<string, string>} */
 const tenantColours = new Map();
+
+/**
+ * A tenant keeps its colour while the tab is open. The legend asks first, so the largest differ from each other.
+ * @param {string} tenant
+ */
+function colourOf(tenant) {
+  const name = tenantColours.get(tenant) ?? `tenant-${tenantColours.size % TENANT_COLOURS}`;
+  tenantColours.set(tenant, name);
+  return name;
+}
 
 export class Looks {
   /** @type {Map<string, Map<CellState, Look>>} */
@@ -28,12 +38,9 @@ export class Looks {
   /** @type {Map<string, string>} */
   #colours = new Map();
 
-  /** @param {Api["ServerView"][]} servers @param {Options} options */
-  constructor(servers, options) {
+  /** @param {Options} options */
+  constructor(options) {
     this.options = options;
-    for (const tenant of [...new Set(servers.flatMap((server) => server.tenants))].sort()) {
-      if (!tenantColours.has(tenant)) tenantColours.set(tenant, tenantColours.size % TENANT_COLOURS);
-    }
   }
 
   /** @param {Api["SlotView"]} slot @returns {CellState} */
@@ -104,7 +111,7 @@ export class Looks {
   #look(state, tenant) {
     const { byTenant } = this.options;
     const held = state === "held" || state === "shared" || state === "elsewhere";
-    const holder = !byTenant ? "held" : tenant ? `tenant-${tenantColours.get(tenant)}` : "anyone";
+    const holder = !byTenant ? "held" : tenant ? colourOf(tenant) : "anyone";
     const initial = byTenant && state === "held" ? ([...tenant][0]?.toUpperCase() ?? "") : "";
     return {
       state,

@@ -1,8 +1,8 @@
 /** The fleet map's page: its controls and its legend. */
 
 import { h } from "../dom.js";
-import { byName, count, number } from "../format.js";
-import { Looks } from "../map/looks.js";
+import { byName, count, number, sum } from "../format.js";
+import { Looks, TENANT_COLOURS } from "../map/looks.js";
 import { fleetMap } from "../map/map.js";
 import { swatch } from "../map/paint.js";
 import { filterBox, heading, mentions, picker, segments } from "../parts/layout.js";
@@ -16,17 +16,23 @@ const SIZES = new Map([
   ["medium", 9],
   ["small", 4],
 ]);
-const LISTED_TENANTS = 14;
 
 /** @param {View} view */
-export async function fleetPage({ fabric, read, route }) {
+export async function fleetPage({ caller, fabric, read, route }) {
   const { items } = await read.all("servers");
-  if (!items.length) return [heading("Fleet map", "A cell for each GPU"), noServers(fabric)];
+  if (!items.length) {
+    const ownOnly = h(
+      "div.card",
+      {},
+      empty("fleet", "You hold nothing", "The map shows the servers on which you hold something."),
+    );
+    return [heading("Fleet map", "A cell for each GPU"), caller.tenant ? ownOnly : noServers(fabric)];
+  }
 
   const { filter = "", state, tenant, colour = "tenant" } = route.query;
   const plane = fabric.planes.find((plane) => plane === route.query.plane);
-  const size =
-    route.query.size ?? (fabric.gpus <= 5000 ? "large" : fabric.gpus <= 25_000 ? "medium" : "small");
+  const gpus = sum(items, (server) => server.gpus);
+  const size = route.query.size ?? (gpus <= 5000 ? "large" : gpus <= 25_000 ? "medium" : "small");
   const labels = [...new Set(items.flatMap((server) => Object.keys(server.labels)))].sort(byName);
   const group = route.query.group ?? (labels.includes("nvlinkDomain") ? "label:nvlinkDomain" : "model");
   const servers = filter
@@ -34,7 +40,7 @@ export async function fleetPage({ fabric, read, route }) {
         mentions(filter, [name, ...models, ...tenants, ...Object.values(labels)]),
       )
     : items;
-  const looks = new Looks(items, { plane, byTenant: colour === "tenant", state, tenant });
+  const looks = new Looks({ plane, byTenant: colour === "tenant", state, tenant });
 
   const planes = fabric.planes.map((plane) => [plane, PLANES[plane]]);
   const groupings = labels.map((key) => [`label:${key}`, `By ${key}`]);
@@ -42,7 +48,7 @@ export async function fleetPage({ fabric, read, route }) {
   return [
     heading(
       "Fleet map",
-      `${count(fabric.gpus, "GPU")} in ${count(fabric.servers, "server")}${filter && `, ${number(servers.length)} shown`}`,
+      `${count(gpus, "GPU")} in ${count(items.length, "server")}${filter && `, ${number(servers.length)} shown`}`,
       fabric.planes.length > 1 && segments("Plane", "plane", plane ?? "", [["", "All planes"], ...planes]),
       segments("Colour", "colour", colour, [
         ["tenant", "By tenant"],
@@ -109,7 +115,7 @@ function legend(looks, servers) {
     );
   }
   const listed = tenants.filter(
-    ({ value }, index) => value === chosen.tenant || (chosen.byTenant && index < LISTED_TENANTS),
+    ({ value }, index) => value === chosen.tenant || (chosen.byTenant && index < TENANT_COLOURS),
   );
   const others = tenants.map(({ value }) => [value, value]).sort(([a], [b]) => byName(a, b));
   return h(
@@ -128,7 +134,7 @@ function legend(looks, servers) {
         {},
         listed.map((tally) => entry("tenant", tally)),
         chosen.byTenant &&
-          tenants.length > LISTED_TENANTS &&
+          tenants.length > TENANT_COLOURS &&
           picker("Tenant", "tenant", chosen.tenant ?? "", [
             ["", `All ${number(tenants.length)} tenants`],
             ...others,

@@ -46,7 +46,11 @@ export async function pageFor(context) {
   }
   const { items, seq } = await read.fabrics();
   const fabric = items.find(({ name }) => name === route.fabric);
-  if (!fabric) throw new Refusal("FABRIC_NOT_FOUND", `This token sees no fabric named ${route.fabric}.`);
+  if (!fabric)
+    throw new Refusal(
+      "FABRIC_NOT_FOUND",
+      `There ${read.at ? "was" : "is"} no fabric named ${route.fabric} that this token may see.`,
+    );
   return page({ ...context, fabric, seq }, route.name);
 }
 

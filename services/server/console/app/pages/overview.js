@@ -62,7 +62,7 @@ function capacity(fabric, faultyHeld) {
     [
       "unhealthy",
       fabric.unhealthyGpus,
-      faultyHeld ? `And ${number(faultyHeld)} more among the held` : "None is held",
+      faultyHeld ? `Tenants hold ${number(faultyHeld)} more` : "Tenants hold none",
     ],
     ["quarantined", fabric.quarantinedGpus, "Set aside by an operator"],
   ];

@@ -105,7 +105,7 @@ function condition({ state, healthy, absent, quarantined, withheldBy }) {
 function holder(unit) {
   if (unit.tenant) return link("tenants", unit.tenant);
   const shares = "shares" in unit ? unit.shares : [];
-  if (!shares.length) return muted(unit.state === "held" ? "Another tenant" : "–");
+  if (!shares.length) return muted("–");
   return shares.map(({ tenant, resources }) =>
     h("div", {}, link("tenants", tenant), " ", muted(amounts(resources))),
   );

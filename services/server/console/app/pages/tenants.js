@@ -30,7 +30,10 @@ export async function tenantsPage(view) {
     ? empty("search", "No tenant matches", "The filter looks at names, aliases, descriptions and verdicts.")
     : noTenants(view.fabric);
   return [
-    heading("Tenants", `${count(items.length, "tenant")} in ${view.fabric.name}`),
+    heading(
+      "Tenants",
+      `${count(items.length, "tenant")} in ${view.fabric.name}: those that leak first, then the largest`,
+    ),
     card("Holdings", filterBox("Filter tenants"), found.length ? tenantTable(found) : none),
     usage(view),
   ];
@@ -44,7 +47,7 @@ function tenantTable(tenants) {
   return longTable(
     "rows",
     ["Tenant", "Verdict", "Quota", ...counters.map((counter) => numeric(measureName(counter)))],
-    largestFirst(tenants),
+    largestFirst(tenants).sort((a, b) => Number(b.verdict === "leaking") - Number(a.verdict === "leaking")),
     (tenant) => [
       [
         h("b", {}, link("tenants", tenant.name)),

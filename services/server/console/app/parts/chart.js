@@ -22,13 +22,17 @@ export function stepChart(lines, from, to) {
   const path = (/** @type {Series} */ { steps }) =>
     `M0 ${y(steps[0].value)}${steps.map(({ at, value }) => `H${x(at)}V${y(value)}`).join("")}H${SIZE}`;
 
+  // Planes are often held alike. Such series share one line, instead of hiding each other.
+  const paths = lines.map(path);
+  const styles = paths.map((d) => `path.line.line-${paths.indexOf(d)}`);
+
   /** @param {number} moment */
   const legend = (moment) => [
     lines.map(({ name, steps }, index) =>
       h(
         "span",
         {},
-        h("svg", { viewBox: "0 0 22 4" }, h(`path.line.line-${index}`, { d: "M0 2H22" })),
+        h("svg", { viewBox: "0 0 22 4" }, h(styles[index], { d: "M0 2H22" })),
         name,
         h("b", {}, number((steps.findLast(({ at }) => at <= moment) ?? steps[0]).value)),
       ),
@@ -73,8 +77,8 @@ export function stepChart(lines, from, to) {
       h(
         "svg",
         { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": label },
-        h("path.area", { d: `${path(lines[0])}V${SIZE}H0z` }),
-        lines.map((line, index) => h(`path.line.line-${index}`, { d: path(line) })),
+        h("path.area", { d: `${paths[0]}V${SIZE}H0z` }),
+        paths.map((d, index) => paths.indexOf(d) === index && h(styles[index], { d })),
       ),
     ),
   );

@@ -12,13 +12,14 @@ import { empty, later } from "./states.js";
 /**
  * What an event says besides its type and its tenant.
  * @param {Api["Event"]} event
- * @param {string} [server] leaves out what it did elsewhere
+ * @param {{server?: string, most?: number}} detail a server leaves out what it did elsewhere
  * @returns {Content}
  */
-export function describe(event, server) {
+export function describe(event, { server, most }) {
   const here = (/** @type {import("./holds.js").AnyHold[]} */ holds) =>
     holdsSummary(
       holds.some((hold) => hold.server === server) ? holds.filter((hold) => hold.server === server) : holds,
+      most,
     );
   switch (event.type) {
     case "allocated":
@@ -45,10 +46,10 @@ export function describe(event, server) {
       return null;
     case "serverAdded":
     case "serverChanged":
-      return [link("servers", event.server), " ", muted(changes(event))];
+      return [link("servers", event.server), muted(" · ", changes(event))];
     case "quarantined":
     case "unquarantined":
-      return [link("servers", event.server), " ", muted(event.devices?.join(", ") ?? units(event))];
+      return [link("servers", event.server), muted(" · ", event.devices?.join(", ") ?? units(event))];
     case "gpuReplaced":
       return [link("gpus", event.from), " by ", link("gpus", event.to)];
     case "evidenceChanged":
@@ -63,7 +64,7 @@ export function describe(event, server) {
     case "reclaimRequested":
       return [h("div", {}, subject(event)), here(event.holds)];
     case "findingClosed":
-      return [subject(event), " ", muted(spelled(event.cause))];
+      return [subject(event), muted(" · ", spelled(event.cause))];
   }
 }
 
@@ -113,7 +114,7 @@ async function events({ read, now, seq }, filter, server) {
         ),
         h("b.nowrap", {}, spelled(event.type)),
         ...(filter.tenant ? [] : [tenant && link("tenants", tenant)]),
-        describe(event, server),
+        describe(event, { server }),
         [event.actor, event.reason && h("div.muted", {}, event.reason)],
       ];
     });

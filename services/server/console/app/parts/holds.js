@@ -55,8 +55,7 @@ export function holdsSummary(holds, most = 3) {
       {},
       named,
       servers.length > most && ` and ${servers.length - most} more`,
-      " ",
-      muted(what),
+      muted(" · ", what),
     );
   });
   return [

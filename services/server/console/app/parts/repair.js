@@ -9,7 +9,8 @@ import { describe, tenantOf } from "./history.js";
 import { muted } from "./layout.js";
 import { empty, loading, refresh } from "./states.js";
 
-const PREVIEWED_EVENTS = 20;
+/** So many events are listed, and so many servers of each. */
+const PREVIEWED = 20;
 
 /**
  * @param {string} fabric
@@ -95,14 +96,14 @@ export async function repair(fabric, { id, revision, tenant, counter, source }, 
 
 /** @param {Api["Reply"]} preview */
 function previewed({ events = [], warnings = [] }) {
-  const lines = events.slice(0, PREVIEWED_EVENTS).map((event) => {
+  const lines = events.slice(0, PREVIEWED).map((event) => {
     const tenant = tenantOf(event);
     return h(
       "li",
       {},
       h("b", {}, spelled(event.type)),
       tenant && muted(` for ${tenant}`),
-      h("div", {}, describe(event)),
+      h("div", {}, describe(event, { most: PREVIEWED })),
     );
   });
   return h(
