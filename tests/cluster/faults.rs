@@ -66,6 +66,7 @@ struct Race {
     /// Counts the faults, so that an answer can be told to belong to a command that was sent after one.
     round: AtomicU64,
     answered_round: AtomicU64,
+    answers: AtomicU64,
 }
 
 impl Race {
@@ -90,10 +91,17 @@ impl Race {
             });
             assert!(matches!(answer.status, 200 | 409), "{}", answer.text);
             self.answered_round.fetch_max(round, Relaxed);
+            self.answers.fetch_add(1, Relaxed);
             answered.push((command, answer.json));
             thread::sleep(Duration::from_millis(10));
         }
         answered
+    }
+
+    /// nats-server 2.9 can lose messages when a server leads again after only a few were stored without it.
+    fn run_on(&self) {
+        let enough = self.answers.load(Relaxed) + 100;
+        wait_until("more commands are answered", || self.answers.load(Relaxed) >= enough);
     }
 
     fn wait_for_answers(&self) {
@@ -124,15 +132,17 @@ fn no_fault_loses_a_command_or_books_a_gpu_twice() {
         for is_server in [false, true] {
             for fault in [Fault::Kill, Fault::Pause, Fault::CutOff] {
                 for turn in 0..if strikes_all { 3 } else { 1 } {
-                    race.wait_for_answers();
+                    let (leading_node, leading_server) = (rig.leading_node(), rig.leading_server());
+                    race.run_on();
                     let victim = match is_server {
-                        false => Victim::Node(if strikes_all { turn } else { rig.leading_node() }),
-                        true => Victim::Server(if strikes_all { turn } else { rig.leading_server() }),
+                        false => Victim::Node(if strikes_all { turn } else { leading_node }),
+                        true => Victim::Server(if strikes_all { turn } else { leading_server }),
                     };
                     rig.strike(fault, victim);
                     let struck = Instant::now();
                     race.wait_for_answers();
                     println!("{fault:?} {victim:?}: commands flowed after {:.1?}", struck.elapsed());
+                    race.run_on();
                     rig.heal(fault, victim);
                 }
             }

@@ -95,14 +95,16 @@ impl Rig {
         leader(&self.nodes)
     }
 
-    /// The NATS server that leads the log's stream.
+    /// The NATS server that leads the log's stream, once the others have caught up with it.
     pub(super) fn leading_server(&self) -> usize {
         let jetstream = block_on(async {
             async_nats::jetstream::new(async_nats::connect(&self.servers[0].url).await.unwrap())
         });
-        eventually("the stream has a leader", || {
+        eventually("the stream is whole", || {
             let stream = block_on(jetstream.get_stream("GPULEDGER_LOG")).ok()?;
-            stream.cached_info().cluster.as_ref()?.leader.as_ref()?[1..].parse().ok()
+            let cluster = stream.cached_info().cluster.as_ref()?;
+            cluster.replicas.iter().all(|replica| replica.current).then_some(())?;
+            cluster.leader.as_ref()?[1..].parse().ok()
         })
     }
 }
