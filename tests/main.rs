@@ -15,4 +15,5 @@ mod fit;
 mod promises;
 mod server;
 mod sources;
+mod storage;
 mod story;

@@ -72,7 +72,7 @@ struct Race {
 impl Race {
     /// Gives each command with its answer. One that gets none is sent again, to any node.
     fn client(&self, number: u64, nodes: &[Api]) -> Vec<(Value, Value)> {
-        let (mut random, mut answered) = (fastrand::Rng::with_seed(number), Vec::new());
+        let (mut random, mut answered, mut failures) = (fastrand::Rng::with_seed(number), Vec::new(), 0);
         while !self.is_over.load(Relaxed) {
             let command = json!({
                 "id": format!("c-{number}-{}", answered.len()),
@@ -82,12 +82,15 @@ impl Race {
                 "servers": ["hgx-0"],
                 "gpuIds": [random.u8(1..=4)],
             });
+            // A client stays with a node that answers, and moves on with each round.
             let round = self.round.load(Relaxed);
             let answer = eventually("a command is answered", || {
-                let request = nodes[random.usize(..nodes.len())].request(Method::POST, "/v1/commands");
-                try_send(request.json(&command).timeout(Duration::from_secs(1)))
-                    .ok()
-                    .filter(|reply| reply.status != 503)
+                let node = &nodes[(number + round + failures) as usize % nodes.len()];
+                let request = node.request(Method::POST, "/v1/commands").json(&command);
+                let answer =
+                    try_send(request.timeout(Duration::from_secs(1))).ok().filter(|it| it.status != 503);
+                failures += u64::from(answer.is_none());
+                answer
             });
             assert!(matches!(answer.status, 200 | 409), "{}", answer.text);
             self.answered_round.fetch_max(round, Relaxed);

@@ -43,6 +43,17 @@ impl Network {
 #[derive(Clone)]
 struct FaultyStream(Arc<Mutex<Network>>);
 
+impl FaultyStream {
+    /// It holds a new ledger, and has no faults yet.
+    fn new(random: Rng) -> Self {
+        let network = Network { random, is_faulty: false, messages: Vec::new(), delayed: Vec::new() };
+        let stream = Self(Arc::new(Mutex::new(network)));
+        let mut link = Link { stream, ledger: LEDGER, nonce: 0, position: Arc::default() };
+        assert!(link.send(Head::default(), &[first_record()], false));
+        link.stream
+    }
+}
+
 impl Stream for FaultyStream {
     fn publish(&mut self, after: u64, message: &Bytes) -> bool {
         let mut network = self.0.lock();
@@ -93,11 +104,7 @@ impl Member {
 #[test]
 fn acknowledged_means_stored_once_in_a_cluster() {
     each_seed(|mut random| {
-        let network =
-            Network { random: random.fork(), is_faulty: false, messages: Vec::new(), delayed: Vec::new() };
-        let stream = FaultyStream(Arc::new(Mutex::new(network)));
-        let mut link = Link { stream: stream.clone(), ledger: LEDGER, nonce: 0, position: Arc::default() };
-        assert!(link.send(Head::default(), &[first_record()], false));
+        let stream = FaultyStream::new(random.fork());
         stream.0.lock().is_faulty = true;
 
         let empty = || tempfile::tempdir().unwrap();
@@ -131,4 +138,18 @@ fn acknowledged_means_stored_once_in_a_cluster() {
             clients.check(&process.node);
         }
     });
+}
+
+#[test]
+fn a_replaced_leader_cannot_give_even_an_answer_that_records_nothing() {
+    let mut random = Rng::with_seed(0);
+    let stream = FaultyStream::new(random.fork());
+    let [mut replaced, mut leader] = [(); 2].map(|()| {
+        let mut member = Member::start(tempfile::tempdir().unwrap(), &stream, &mut random);
+        member.follow(32);
+        member.replica.take_over(&member.process.node, &Name::constant("node"), START).unwrap();
+        member
+    });
+    assert!(commit(&replaced.process.node, &mut replaced.replica, Group::default()).is_err());
+    assert!(commit(&leader.process.node, &mut leader.replica, Group::default()).is_ok());
 }

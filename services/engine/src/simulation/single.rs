@@ -35,14 +35,17 @@ impl Append for FaultyDisk<'_> {
         let folder = self.store.path();
         match self.random.u8(..40) {
             0 => {}
-            1 => self.store.append(records)?,
+            1 => self.store.append(records).unwrap(),
             2 if !records.is_empty() => {
                 let ((_, before), mark) = (write_ahead_log(folder), fs::read(folder.join("head")).unwrap());
-                self.store.append(records)?;
+                self.store.append(records).unwrap();
                 let (file, after) = write_ahead_log(folder);
                 self.tear = Some(Tear { file, length: self.random.u64(before..after), mark });
             }
-            _ => return Ok(self.store.append(records)?),
+            _ => {
+                self.store.append(records).unwrap();
+                return Ok(());
+            }
         }
         Err(Halt::Deposed)
     }
