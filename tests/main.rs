@@ -1,6 +1,5 @@
 //! Black-box tests of the real binary. They are one program, so that it is linked once.
 
-#[allow(dead_code)]
 mod harness;
 
 mod audit;
@@ -12,6 +11,7 @@ mod deploy;
 mod endurance;
 mod fabric_api;
 mod fit;
+mod manual;
 mod promises;
 mod server;
 mod sources;

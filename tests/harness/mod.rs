@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 pub(crate) use serde_json::{Value, json};
 
-#[allow(unused_imports)]
 pub(crate) use self::{cli::*, http::*, ledger::*, nats::*, process::*};
 
 /// Long enough for a debug build on a busy machine. Only a failing test waits it out.

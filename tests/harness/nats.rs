@@ -51,13 +51,6 @@ impl Nats {
         self.process.iter_mut().for_each(Process::kill);
     }
 
-    /// Asks it to stop, and waits until it has.
-    #[track_caller]
-    pub(crate) fn stop(&mut self) {
-        self.process().signal("INT");
-        self.process().wait();
-    }
-
     /// Its latest run.
     #[track_caller]
     pub(crate) fn process(&mut self) -> &mut Process {
