@@ -18,11 +18,15 @@ export const holdings = (view, tenant) =>
 async function chart(view, { name: tenant }) {
   const { read, now, fabric } = view;
   const { from, to } = chosenPeriod(view);
-  const [held, events] = await Promise.all([
-    read.all("allocations", to < now ? { tenant, at: iso(to) } : { tenant }).catch(orNull),
-    read.events({ tenant, from: iso(from), to: iso(to + 1), limit: MOST_ITEMS }),
-  ]);
-  // The two reads need not have seen the same position, so the steps start from the one that is known.
+  const isOver = to < now;
+  const held = await read.all("allocations", isOver ? { tenant, at: iso(to) } : { tenant }).catch(orNull);
+  // Read second, the events reach at least as far as the holds. Those beyond are left out.
+  const events = await read.events({
+    tenant,
+    from: iso(from),
+    to: isOver || read.at ? iso(to + 1) : null,
+    limit: MOST_ITEMS,
+  });
   const changes = events.items.filter((event) => held && event.seq <= held.seq);
   const holds = held?.items.flatMap((allocation) => allocation.holds) ?? [];
   const start = events.next
