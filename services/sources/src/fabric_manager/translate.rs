@@ -152,9 +152,17 @@ impl Fabric {
 
     fn add_tenants(&mut self, tenants: &[Tenant]) -> Result<()> {
         ensure!(tenants.iter().map(|tenant| &tenant.name).all_unique(), "a tenant is listed twice");
-        // An InfiniBand-only fabric counts GPUs, but never lists their servers.
-        let hides_servers =
-            tenants.iter().any(|tenant| tenant.gpus_allocated > Some(0) && tenant.servers().next().is_none());
+        let names_gpus = self.named.keys().any(|(_, plane)| *plane == Plane::Compute);
+        // An InfiniBand-only fabric counts a GPU for each port, and lists a server only if it is shared.
+        let counts_ports = !names_gpus
+            && tenants
+                .iter()
+                .all(|tenant| tenant.gpus_allocated.unwrap_or(0) == tenant.ufm_allocated_ports.unwrap_or(0))
+            && tenants.iter().any(|tenant| self.has_ports_but_not_whole_servers(tenant));
+        let hides_servers = counts_ports
+            || tenants
+                .iter()
+                .any(|tenant| tenant.gpus_allocated > Some(0) && tenant.servers().next().is_none());
         let is_seen = |counter: Counter| match counter {
             Counter::GpuShares => false,
             Counter::ServersAllocated if hides_servers => false,
@@ -164,12 +172,11 @@ impl Fabric {
         ensure!(!seen.is_empty(), "no tenant has a counter such as `gpusAllocated`");
         seen.iter().for_each(|&counter| self.draft.see(counter));
         let attached = tenants.iter().flat_map(Tenant::servers).counts();
-        let names_gpus = self.named.keys().any(|(_, plane)| *plane == Plane::Compute);
         for tenant in tenants {
             // The other counters may be null for a tenant that has nothing on their plane.
             let lacks_gpus = tenant.gpus_allocated.is_none() && seen.contains(&Counter::GpusAllocated);
             ensure!(!lacks_gpus, "tenant {} has no `gpusAllocated`, and unknown is not zero", tenant.name);
-            let is_shared = |server: &str| tenant.shared || attached[server] > 1;
+            let is_shared = |server: &str| counts_ports || tenant.shared || attached[server] > 1;
             // Some versions count all the GPUs of a shared server for each tenant on it, and some none.
             let is_doubtful =
                 |counter| counter == Counter::GpusAllocated && names_gpus && tenant.servers().any(is_shared);
@@ -179,6 +186,16 @@ impl Fabric {
             self.attach(tenant, is_shared).with_context(|| format!("tenant {}", tenant.name))?;
         }
         Ok(())
+    }
+
+    /// Whether its ports are something other than all those of the servers that it lists.
+    fn has_ports_but_not_whole_servers(&self, tenant: &Tenant) -> bool {
+        let Some(ports) = self.named.get(&(tenant.name.clone(), Plane::Infiniband)) else { return false };
+        let is_whole = |server: &str| {
+            let size = self.servers.get(server).and_then(|server| server.devices.as_ref()).map(Vec::len);
+            ports.get(server).map(|hold| hold.guids.len() + hold.gpu_ids.len()) == size
+        };
+        tenant.servers().count() != ports.len() || !tenant.servers().all(is_whole)
     }
 
     /// The API does not say how a server is attached. It is dedicated if the tenant's count needs all of it.
