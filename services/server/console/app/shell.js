@@ -22,20 +22,28 @@ import { isDark, toggleTheme } from "./theme.js";
 export function shell(status, place, content) {
   const route = currentRoute();
   const fabric = status.fabrics.find(({ name }) => name === route.fabric);
+  const hasFabrics = status.fabrics.length > 0;
   document.title = [route.name, route.section, route.fabric, "gpuledger"].filter(Boolean).join(" · ");
 
   return h(
     "div.shell",
     { key: "shell" },
     h("button.skip", { onclick: focusPage }, "Skip to the content"),
-    h("aside.sidebar", {}, brand(), fabricPicker(status), navigation(status.caller), account(status.caller)),
+    h(
+      "aside.sidebar",
+      {},
+      brand(),
+      hasFabrics && fabricPicker(status),
+      hasFabrics && navigation(status.caller),
+      account(status.caller),
+    ),
     h(
       "div.column",
       {},
       h(
         "header.top",
         {},
-        h("div.topbar", {}, searchBox(), connection(status), fabric && timeButton(status.now)),
+        h("div.topbar", {}, hasFabrics && searchBox(), connection(status), fabric && timeButton(status.now)),
         fabric && timeBar(Date.parse(fabric.createdAt), status.now),
         !status.connected &&
           h(
@@ -61,10 +69,7 @@ function fabricPicker({ fabrics }) {
   const go = (/** @type {string} */ fabric) =>
     (location.hash = addressOf({ fabric, section, name: "", query: { at: route.query.at } }));
   const options = fabrics.map(({ name }) => [name, name]);
-  return (
-    fabrics.length > 0 &&
-    h("label.fabric", {}, h("span", {}, "Fabric"), select("Fabric", route.fabric, options, go))
-  );
+  return h("label.fabric", {}, h("span", {}, "Fabric"), select("Fabric", route.fabric, options, go));
 }
 
 /** @param {Api["Caller"]} caller */
