@@ -49,6 +49,8 @@ const NO_ID: &str = "00000000-0000-8000-8000-000000000000";
 #[test]
 fn each_route_admits_exactly_its_roles() {
     let ledger = east("");
+    // Without a hold, the route that deletes a tenant would take its token too.
+    ledger.command(assign("acme", "hgx-01")).ok();
     // With a hold, acme and its token outlive the routes that delete a tenant.
     ledger.command(json!({"type": "allocate", "tenant": "acme", "servers": ["hgx-02"], "gpuIds": [1]})).ok();
     let callers = ROLES.map(|role| (role, as_role(&ledger, role)));
