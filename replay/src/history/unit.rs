@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use gpuledger_schema::{
-    DeviceFacts, DeviceIndex, Event, FabricName, GpuId, Guid, Name, Plane, Seq, ServerName, limits,
+    Attachment, DeviceFacts, DeviceIndex, Event, FabricName, GpuId, Guid, Name, Plane, Seq, ServerName,
+    limits,
 };
 use gpuledger_store::Error;
 
@@ -81,6 +82,7 @@ impl UnitFilter {
                     || change.devices.iter().any(|device| device.index == spot.lineage[0].0)
             }
             Event::ServerRetired { .. } => spot.is_present,
+            Event::AttachmentShared { .. } => spot.is_present && !is_port,
             Event::Quarantined(target) | Event::Unquarantined(target) => {
                 (spot.is_present && target.gpu_ids.is_empty() && target.devices.is_empty())
                     || in_slots(&target.gpu_ids)
@@ -96,9 +98,12 @@ impl UnitFilter {
                 holds.any(|hold| has_unit(&hold.server, Some(hold.plane), &hold.gpu_ids, &hold.absent_gpus))
             }
             _ => event.holds().iter().any(|hold| {
+                // A dedicated server takes in the GPUs that are added to it later.
+                let is_dedicated = hold.server == *server && hold.attachment == Some(Attachment::Dedicated);
                 let is_drawn_on = hold.server == *server && hold.device.as_ref() == Some(name);
                 has_unit(&hold.server, hold.plane, &hold.gpu_ids, &hold.absent_gpus)
                     || (is_drawn_on && !(is_port && spot.is_gpu))
+                    || (is_dedicated && spot.is_present && !is_port)
             }),
         }
     }

@@ -2,7 +2,7 @@
 
 use bincode::config::standard;
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Event, GpuId, Guid, Name, Seq, ServerName, TenantName};
+use gpuledger_schema::{Attachment, Event, GpuId, Guid, Name, Seq, ServerName, TenantName};
 
 /// It leaves out the fabric, which readers check on the event itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Encode)]
@@ -57,7 +57,11 @@ impl Slots {
     pub(crate) fn named_by(event: &Event) -> Self {
         let holds = event.holds();
         if holds.is_empty()
-            || holds.iter().any(|hold| hold.gpu_ids.is_empty() || !hold.absent_gpus.is_empty())
+            || holds.iter().any(|hold| {
+                hold.gpu_ids.is_empty()
+                    || hold.attachment == Some(Attachment::Dedicated)
+                    || !hold.absent_gpus.is_empty()
+            })
         {
             return Self::ALL;
         }

@@ -1,0 +1,9 @@
+//! Properties of the past, over seeded random histories.
+
+mod copies;
+mod history;
+mod moments;
+mod usage;
+mod world;
+
+const SEEDS: std::ops::Range<u64> = 0..4;

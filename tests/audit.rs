@@ -1,1 +1,0 @@
-//! History, usage, verification, export and backup.
