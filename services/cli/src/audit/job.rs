@@ -63,7 +63,11 @@ impl Source {
         job: impl FnOnce(&Store, &dyn Fn(Progress) -> ControlFlow<()>) -> Result<T, Error>,
     ) -> Result<T> {
         if let Some(store) = self.open()? {
-            return Ok(job(&store, &|progress| ControlFlow::Continue(bar.show(progress)))?);
+            let show = |progress| {
+                bar.show(progress);
+                ControlFlow::Continue(())
+            };
+            return Ok(job(&store, &show)?);
         }
         let follow = move |updates: Box<dyn BufRead>| {
             for line in updates.lines() {
