@@ -1,6 +1,8 @@
 //! Measures the real binary, and its peers, on this machine's loopback. Run it through `ops/bench`.
 
+mod breadth;
 mod churn;
+mod dump;
 mod http;
 mod load;
 mod past;
@@ -29,7 +31,7 @@ pub(crate) struct Options {
     /// How long each run lasts
     #[arg(long, default_value_t = 5)]
     seconds: u64,
-    /// Only the rows whose name contains one of these
+    /// Only the workloads or fleets whose name contains one of these
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
 }
@@ -42,6 +44,10 @@ enum Suite {
     Memory,
     /// Replay, restart, past views, history and usage, at 1 and 10 million events
     Past,
+    /// Every command, read, route and subcommand, on fleets of several sizes and shapes
+    Breadth,
+    /// Reading the dump of a large Kubernetes cluster
+    Dump,
 }
 
 impl Options {
@@ -62,6 +68,8 @@ async fn main() -> Result<()> {
         match suite {
             Suite::Churn => churn::compare(&options).await?,
             Suite::Past => past::measure(&options).await?,
+            Suite::Breadth => breadth::measure(&options).await?,
+            Suite::Dump => dump::measure().await?,
             Suite::Memory => churn::memory().await?,
         }
     }

@@ -1,0 +1,177 @@
+//! Times every kind of request once on each fleet, and how long a small command has to wait meanwhile.
+
+mod fleet;
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
+use itertools::Itertools;
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use self::fleet::{FLEETS, Fleet};
+use crate::Options;
+use crate::http::{Connection, TOKEN};
+use crate::servers::{Server, gpuledger};
+use crate::table::{self, quantile};
+
+const SAMPLES: usize = 5;
+/// A step that has used this up is not repeated, unless later steps build on its samples.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A wait is only worth printing from here on.
+const NOTABLE_WAIT: Duration = Duration::from_millis(10);
+
+pub(crate) async fn measure(options: &Options) -> Result<()> {
+    let lines = include_str!("steps.txt").lines().filter(|line| !line.starts_with('#'));
+    let steps = lines.filter_map(|line| line.split_once(" | ")).collect_vec();
+    let fleets = FLEETS.into_iter().filter(|fleet| options.wants(fleet.name)).collect_vec();
+    let mut columns = Vec::new();
+    for &fleet in &fleets {
+        eprintln!("stocking {}", fleet.name);
+        let (ledger, folder) = (Server::ledger(None).await?, tempfile::tempdir()?);
+        let mut http = Connection::open(ledger.address).await?;
+        fleet.stock(&mut http).await?;
+        fleet.write_files(folder.path())?;
+        let mut bench =
+            Bench { fleet, ledger: &ledger, folder: folder.path(), http, allocations: Vec::new() };
+        let mut column = Vec::new();
+        for (name, step) in &steps {
+            let cell = bench.time(step).await.unwrap_or_else(|error| format!("failed: {error:.120}"));
+            eprintln!("{name}: {cell}");
+            column.push(cell);
+        }
+        column.push(format!("{} MiB", ledger.memory("VmHWM")? >> 20));
+        columns.push(column);
+    }
+    let headings =
+        ["Median (longest wait of another command)"].into_iter().chain(fleets.iter().map(|fleet| fleet.name));
+    table::header("Breadth", &headings.collect_vec());
+    for (row, name) in steps.iter().map(|&(name, _)| name).chain(["peak memory"]).enumerate() {
+        table::row([name].into_iter().chain(columns.iter().map(|column| column[row].as_str())));
+    }
+    Ok(())
+}
+
+struct Bench<'a> {
+    fleet: Fleet,
+    ledger: &'a Server,
+    folder: &'a Path,
+    http: Connection,
+    /// The first that were granted, one for each sample.
+    allocations: Vec<String>,
+}
+
+impl Bench<'_> {
+    async fn time(&mut self, step: &str) -> Result<String> {
+        let (mut times, mut waits) = (Vec::new(), Vec::new());
+        // New ones, since the last step may have left the old ones idle for too long.
+        self.http = Connection::open(self.ledger.address).await?;
+        let mut probe = Connection::open(self.ledger.address).await?;
+        let started = Instant::now();
+        for sample in (0..SAMPLES)
+            .take_while(|&sample| sample < 2 || step.starts_with('{') || started.elapsed() < PATIENCE)
+        {
+            let step = self.fill_in(step, sample).await?;
+            let (done, mut longest) = (std::cell::Cell::new(false), Duration::ZERO);
+            let watch = async {
+                loop {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                    if done.get() {
+                        return anyhow::Ok(());
+                    }
+                    let sent = Instant::now();
+                    probe.command(&json!({"type": "updateFabric", "fabric": "east"})).await?;
+                    longest = longest.max(sent.elapsed());
+                }
+            };
+            let (time, watched) = tokio::join!(self.run(&step).inspect(|_| done.set(true)), watch);
+            times.push(watched.and(time)?);
+            waits.push(longest);
+        }
+        let wait = quantile(&waits, 0.5)
+            .filter(|&wait| wait >= NOTABLE_WAIT)
+            .map(|wait| format!(" ({})", table::time(wait)));
+        Ok(table::time(quantile(&times, 0.5).unwrap_or_default()) + &wait.unwrap_or_default())
+    }
+
+    async fn fill_in(&mut self, step: &str, sample: usize) -> Result<String> {
+        let mut step = step.replace(" F", " /v1/fabrics/east").replace("$N", &sample.to_string());
+        if step.contains("$FINDING") {
+            let findings =
+                self.http.get(&format!("/v1/fabrics/east/findings?state=open&tenant=ghost-{sample}")).await?;
+            let id = serde_json::from_slice::<Value>(findings)?["items"][0]["id"].take();
+            step = step.replace("$FINDING", id.as_str().context("no finding is open")?);
+        }
+        let names = [
+            ("$HELD", self.fleet.server(sample + 1)),
+            ("$FREE", self.fleet.free_server(sample)),
+            ("$SPARE", self.fleet.free_server(SAMPLES + sample)),
+            ("$LAST", self.fleet.free_server(2 * SAMPLES + sample)),
+            ("$ALLOCATION", self.allocations.get(sample).cloned().unwrap_or_default()),
+            ("$SOURCE", ["fm", "agent", "dcgm", "ufm", "slurm"][sample].into()),
+        ];
+        Ok(names.iter().fold(step, |step, (name, value)| step.replace(name, value)))
+    }
+
+    /// How long the step took or, for a batch, each repetition in it.
+    async fn run(&mut self, step: &str) -> Result<Duration> {
+        let (verb, rest) =
+            if step.starts_with('{') { ("", step) } else { step.split_once(' ').context("a bad step")? };
+        if verb == "gpuledger" {
+            return self.run_cli(rest).await;
+        }
+        let repeats = verb.strip_prefix('x').map(str::parse::<u32>).transpose()?;
+        let (method, path, body) = if verb.is_empty() || repeats.is_some() {
+            let mut commands: Vec<Value> =
+                serde_json::Deserializer::from_str(rest).into_iter().try_collect()?;
+            commands
+                .iter_mut()
+                .filter(|command| command["fabric"].is_null())
+                .for_each(|command| command["fabric"] = json!("east"));
+            let batch = (0..repeats.unwrap_or(1)).flat_map(|_| &commands).collect_vec();
+            ("POST", "/v1/commands", serde_json::to_vec(&batch)?)
+        } else {
+            let (path, body) = rest.split_once(' ').unwrap_or((rest, ""));
+            (
+                verb,
+                path,
+                body.strip_prefix('@').map_or(Ok(body.into()), |file| fs::read(self.folder.join(file)))?,
+            )
+        };
+        let sent = Instant::now();
+        let reply = self.http.request(method, path, &body).await?;
+        let time = sent.elapsed() / repeats.unwrap_or(1);
+        if path == "/v1/commands" {
+            let reply: Value = serde_json::from_slice(reply)?;
+            let refused =
+                reply.as_array().into_iter().flatten().find(|answer| answer["outcome"] == "refused");
+            ensure!(
+                refused.is_none(),
+                "{}",
+                refused.map(|problem| &problem["detail"]).into_iter().format("")
+            );
+            self.allocations.extend(reply[0]["allocation"].as_str().map(str::to_owned));
+        }
+        Ok(time)
+    }
+
+    async fn run_cli(&self, arguments: &str) -> Result<Duration> {
+        let mut command = Command::new(gpuledger()?);
+        command.args(arguments.replace('@', "").split(' ')).current_dir(self.folder);
+        command.env("GPULEDGER_URL", format!("http://{}", self.ledger.address)).env("GPULEDGER_TOKEN", TOKEN);
+        let started = Instant::now();
+        let child =
+            command.env("GPULEDGER_FABRIC", "east").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        let output = child.wait_with_output().await?;
+        ensure!(
+            matches!(output.status.code(), Some(0 | 3)),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(started.elapsed())
+    }
+}
