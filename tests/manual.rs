@@ -38,7 +38,9 @@ fn follow(page: &str) {
         }
         let mut shell = Command::new("sh");
         isolate(&mut shell);
-        shell.args(["-c", &format!("exec 2>&1; {}", epoch.replace_all(line, &actual_epoch))]).current_dir(&folder);
+        shell
+            .args(["-c", &format!("exec 2>&1; {}", epoch.replace_all(line, &actual_epoch))])
+            .current_dir(&folder);
         shell.env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()));
         let ran = run(shell.env("GPULEDGER_URL", &ledger.url).env("GPULEDGER_TOKEN", &ledger.token));
         if let Some(found) = epoch.find(&ran.stdout) {
@@ -47,7 +49,11 @@ fn follow(page: &str) {
 
         let parts: Vec<_> = steady(shown).split("...").map(|part| regex::escape(part.trim())).collect();
         let expected = Regex::new(&format!("^{}$", parts.join(".*"))).unwrap();
-        assert!(expected.is_match(&steady(&ran.stdout)), "$ {line}\n{}\nbut the page shows\n{shown}", ran.stdout);
+        assert!(
+            expected.is_match(&steady(&ran.stdout)),
+            "$ {line}\n{}\nbut the page shows\n{shown}",
+            ran.stdout
+        );
         // Output that the page leaves out must not hide a failure.
         let may_fail = shown.contains("error") || shown.contains("not compared");
         assert!(matches!(ran.code, Some(0 | 3)) || may_fail, "$ {line}\n{}", ran.stdout);

@@ -156,6 +156,7 @@ fn sync(fields: &SyncFields) -> Check {
         fields.servers.is_some() || fields.tenants.is_some(),
         "give inventory (servers), a report (tenants with sees), or both"
     );
+    require!(fields.interval_seconds != Some(0), "intervalSeconds: it must be at least 1");
     let servers = fields.servers.as_deref().unwrap_or_default();
     distinct("servers", servers.iter().map(|server| &server.name))?;
     let (mut uuids, mut guids) = (HashSet::new(), HashSet::new());
@@ -217,7 +218,7 @@ fn report(fields: &SyncFields, tenants: &[TenantReport]) -> Check {
     require!(!sees.is_empty(), "sees: name the counters that the report speaks of");
     at_most("sees (counters)", sees.len(), limits::REPORT_COUNTERS)?;
     distinct("sees", sees)?;
-    require!(fields.interval_seconds != Some(0), "intervalSeconds: it must be at least 1");
+
     each("tenants", tenants, |tenant| {
         for (counter, &value) in &tenant.counters {
             require!(fields.covers.is_none(), "counters: totals speak of all servers, so leave out covers");

@@ -49,6 +49,9 @@ pub(crate) struct Surplus {
     pub parts: Parts,
     /// The part of a total that lies on no known server.
     pub unplaced: u64,
+    /// Whether it is a new revision even if it reads as before. What a timer finds always is, so that the timer
+    /// is sure to leave an event that clears it.
+    pub is_news: bool,
 }
 
 impl Surplus {
@@ -110,6 +113,12 @@ impl Server {
                 Reading { gpus: least.gpus & &range.least.gpus, count: least.count.min(range.least.count) };
         }
         range
+    }
+
+    /// What a sight counts beyond the units that the tenant has held ever since `since`.
+    pub(crate) fn count_beyond(&self, planes: Planes, sight: &Sight, since: Time) -> u64 {
+        let held = self.range(planes, sight.tenant, &sight.measure, since).least.gpus - &sight.reading.gpus;
+        sight.reading.unnamed().saturating_sub(held.len())
     }
 
     pub(crate) fn excess_now(&self, planes: Planes, sight: &Sight) -> Part {
@@ -204,6 +213,14 @@ impl Fabric {
                     covered.map(|server| self.gauge(server).read(measure, &server.holding(tenant.ix)).count);
                 saturate(values.map(u128::from).sum())
             }
+        }
+    }
+
+    pub(crate) fn claim_of<'a>(&'a self, sight: &'a Sight) -> Claim<'a> {
+        Claim {
+            source: &self.sources[&sight.source],
+            tenant: &self.tenants[sight.tenant],
+            measure: &sight.measure,
         }
     }
 

@@ -1,12 +1,13 @@
 //! The one gate: whether a device may be granted. Every path that grants asks it, and so do the views.
 
 use gpuledger_schema::{
-    Code, DeviceIndex, FindingId, FindingKind, Measure, Plane, Refusal, Time, UnitState, Withholding,
-    WithholdingCause,
+    Code, Counter, DeviceIndex, FindingId, FindingKind, Measure, Plane, Refusal, Time, UnitState,
+    Withholding, WithholdingCause,
 };
 
-use crate::compare::Claim;
-use crate::state::{DeviceSet, Fabric, Hardware, Part, Server, ServerIx, Sight, Source, TenantIx};
+use crate::state::{
+    DeviceSet, Fabric, Hardware, Holding, Part, Past, Server, ServerIx, Sight, Source, TenantIx,
+};
 
 /// What stands between one server's devices and a tenant.
 pub(crate) struct Gate<'a> {
@@ -22,7 +23,24 @@ struct Block {
     why: Withholding,
 }
 
+/// An excess without names, for which GPUs have yet to be picked.
+struct Count<'a> {
+    sight: &'a Sight,
+    /// So many free GPUs are withheld, and up to so many if the tenant has released them.
+    of_any: u64,
+    of_released: u64,
+    block: Block,
+}
+
 impl Gate<'_> {
+    fn add(&mut self, block: Block) {
+        match self.blocks.iter_mut().find(|known| known.why == block.why) {
+            Some(known) => known.gpus |= &block.gpus,
+            None if block.gpus.is_empty() => {}
+            None => self.blocks.push(block),
+        }
+    }
+
     /// Every device that may not be granted.
     pub(crate) fn closed(&self) -> DeviceSet {
         let hardware = &self.server.hardware;
@@ -85,7 +103,8 @@ impl Gate<'_> {
 fn withheld(it: &str, why: &Withholding, discreet: bool) -> Refusal {
     let source = &why.source;
     let tenant = why.tenant.as_ref().filter(|_| !discreet).map_or("another tenant", |tenant| tenant.as_str());
-    let way_out = "if that source is gone, dismiss its staleSource finding or use forgetSource";
+    let way_out =
+        "if that source no longer reports on it, dismiss its staleSource finding or use forgetSource";
     let reason = match (why.cause, why.finding.filter(|_| !discreet)) {
         (WithholdingCause::UnhealthyCount, _) => {
             return Code::Unhealthy.because(format!(
@@ -128,9 +147,9 @@ impl Fabric {
         for sight in &server.sights {
             self.heed(&mut gate, asker, sight, &mut counts);
         }
-        for (measure, count, mut block) in counts {
-            block.gpus = self.likeliest(&gate, measure, count, block.tenant);
-            gate.blocks.push(block);
+        for mut count in counts {
+            count.block.gpus = self.likeliest(&gate, &count);
+            gate.blocks.push(count.block);
         }
 
         let hardware = &server.hardware;
@@ -151,34 +170,52 @@ impl Fabric {
     /// Withholds what was released, or might have been granted, since a live source last looked.
     fn await_source(&self, gate: &mut Gate, asker: Option<TenantIx>, source: &Source) {
         let server = gate.server;
-        for plane in self.planes().iter() {
-            let Some(looked) = self.last_look(source, plane, server.ix) else { continue };
-            if self.restored_at.is_some_and(|restored| restored >= looked) {
-                gate.add(self.block(server.vacant(), WithholdingCause::Restored, source, None, None));
-            }
-            for past in server.past.iter().rev().take_while(|past| past.until >= looked) {
-                if !past.holding[plane].is_empty() && !self.is_own(asker, past.tenant, past.until) {
-                    let released = &past.holding[plane] - &server.holding(past.tenant)[plane];
-                    gate.add(self.block(
-                        released,
-                        WithholdingCause::Unconfirmed,
-                        source,
-                        Some(past.tenant),
-                        None,
-                    ));
-                }
+        let restored_since = |looked| self.restored_at.is_some_and(|restored| restored >= looked);
+        if self.restored_at.is_some()
+            && self
+                .planes()
+                .iter()
+                .filter_map(|plane| self.last_look(source, plane, server.ix))
+                .any(restored_since)
+        {
+            gate.add(self.block(server.vacant(), WithholdingCause::Restored, source, None, None));
+        }
+        for (past, released) in self.unconfirmed(source, server) {
+            if !self.is_own(asker, past.tenant, past.until) {
+                gate.add(self.block(
+                    released,
+                    WithholdingCause::Unconfirmed,
+                    source,
+                    Some(past.tenant),
+                    None,
+                ));
             }
         }
     }
 
-    /// When a live source last looked at a server's plane. One that has gone on reporting for three intervals
-    /// without it no longer covers it.
-    pub(crate) fn last_look(&self, source: &Source, plane: Plane, server: ServerIx) -> Option<Time> {
+    /// The GPUs of which a unit or a share was given back since the source last looked at such holds there.
+    pub(crate) fn unconfirmed<'a>(
+        &'a self,
+        source: &'a Source,
+        server: &'a Server,
+    ) -> impl Iterator<Item = (&'a Past, DeviceSet)> {
+        let units =
+            self.planes().iter().map(move |plane| (Some(plane), self.last_look(source, plane, server.ix)));
+        let shares = (None, source.observed(&Counter::GpuShares.into(), server.ix));
+        let looks = units.chain([shares]).filter_map(|(plane, looked)| Some((plane, looked?)));
+        let released = looks.flat_map(move |(plane, looked)| {
+            let held = move |holding: &Holding| {
+                plane.map_or_else(|| holding.shares(&server.hardware), |plane| holding[plane].clone())
+            };
+            let since = server.past.iter().rev().take_while(move |past| past.until >= looked);
+            since.map(move |past| (past, held(&past.holding) - &held(&server.holding(past.tenant))))
+        });
+        released.filter(|(_, gpus)| !gpus.is_empty())
+    }
+
+    fn last_look(&self, source: &Source, plane: Plane, server: ServerIx) -> Option<Time> {
         let on_plane = source.seen.iter().filter(|(measure, _)| self.planes_behind(measure).contains(plane));
-        let looks = on_plane.filter_map(|(_, coverage)| coverage.of(server));
-        looks
-            .filter(|&looked| source.patience_ends(looked).is_some_and(|end| end >= source.observed_at))
-            .min()
+        on_plane.filter_map(|(_, coverage)| coverage.of(server)).max()
     }
 
     /// Withholds what a sight shows in excess: under an open finding always, else if its source is live.
@@ -187,26 +224,25 @@ impl Fabric {
         gate: &mut Gate,
         asker: Option<TenantIx>,
         sight: &'a Sight,
-        counts: &mut Vec<(&'a Measure, u64, Block)>,
+        counts: &mut Vec<Count<'a>>,
     ) {
         let server = gate.server;
         let mut excess = server.excess_now(self.planes(), sight);
-        if excess.is_empty() {
+        if excess.is_empty() && (sight.reading.unnamed() == 0 || sight.measure.counts_servers()) {
             return;
         }
-        let claim = Claim {
-            source: &self.sources[&sight.source],
-            tenant: &self.tenants[sight.tenant],
-            measure: &sight.measure,
-        };
-        let mut withhold = |part: &Part, cause, finding, since| {
+        let claim = self.claim_of(sight);
+        let mut withhold = |part: &Part, of_released: u64, cause, finding, since| {
             if !self.is_own(asker, sight.tenant, since) {
                 let block = |gpus| self.block(gpus, cause, claim.source, Some(sight.tenant), finding);
                 gate.add(block(part.gpus.clone()));
-                counts
-                    .extend((part.count > 0).then(|| (&sight.measure, part.count, block(DeviceSet::EMPTY))));
+                let of_released = of_released.max(part.count);
+                let count =
+                    || Count { sight, of_any: part.count, of_released, block: block(DeviceSet::EMPTY) };
+                counts.extend((of_released > 0).then(count));
             }
         };
+        let mut dismissed = 0;
         for kind in [FindingKind::Conflict, FindingKind::Leak] {
             let Some(finding) = self.finding(&claim.subject(kind)) else { continue };
             let part = match sight.suspected {
@@ -214,35 +250,52 @@ impl Fabric {
                 false => finding.parts.get(&server.ix).cloned(),
             };
             let Some(part) = part else { continue };
-            if !finding.dismissed {
-                withhold(&part, WithholdingCause::Finding, Some(finding.id), finding.since);
+            if finding.dismissed {
+                dismissed += part.count;
+            } else {
+                withhold(&part, 0, WithholdingCause::Finding, Some(finding.id), finding.since);
             }
             excess = excess.minus(&part);
         }
         if claim.source.is_live() {
-            withhold(&excess, WithholdingCause::StillShown, None, claim.source.observed_at);
+            // Units that were granted after the source counted cannot be the ones that it counted.
+            let looked =
+                claim.source.observed(&sight.measure, server.ix).filter(|_| self.counts_gpus(&sight.measure));
+            let earlier = looked.map_or(0, |looked| {
+                server.count_beyond(self.planes(), sight, looked).saturating_sub(dismissed)
+            });
+            withhold(&excess, earlier, WithholdingCause::StillShown, None, claim.source.observed_at);
         }
     }
 
     /// The free GPUs that an excess without names most likely means: the tenant's latest releases, then the
-    /// highest slots. An excess of servers means all that the tenant released there.
-    fn likeliest(&self, gate: &Gate, measure: &Measure, count: u64, tenant: Option<TenantIx>) -> DeviceSet {
-        let (server, hardware) = (gate.server, &gate.server.hardware);
+    /// highest slots.
+    fn likeliest(&self, gate: &Gate, &Count { sight, of_any, of_released, .. }: &Count) -> DeviceSet {
+        let (server, hardware, measure) = (gate.server, &gate.server.hardware, &sight.measure);
+        let tenant = Some(sight.tenant);
         let spoken_for = gate.blocks.iter().filter(|block| block.tenant != tenant);
         let mut free = spoken_for.fold(server.vacant(), |free, block| free - &block.gpus);
         if let Measure::Resource(name) = measure {
             free = free & hardware.gpus_named(name);
         }
         let planes = self.planes_behind(measure);
-        let past = tenant.into_iter().flat_map(|tenant| server.past_of(tenant));
-        let mut released = past.map(|past| past.holding.part(planes, None).gpus() & &free);
+        let released =
+            server.past_of(sight.tenant).map(|past| past.holding.part(planes, None).gpus() & &free);
         if !self.counts_gpus(measure) {
-            return released.find(|gpus| !gpus.is_empty()).unwrap_or_default();
+            // A server in excess means all that the tenant released there, or else all of it, unless its units are told too.
+            let units = Counter::of_units(measure.plane()).into();
+            if !measure.counts_servers()
+                || server.sight(&sight.source, sight.tenant, &units, sight.suspected).is_some()
+            {
+                return DeviceSet::EMPTY;
+            }
+            let released = released.fold(DeviceSet::EMPTY, |all, gpus| all | &gpus);
+            return if released.is_empty() { free } else { released };
         }
         let usable = (&free - &hardware.faulty()) - &hardware.quarantined;
         let mut picked = DeviceSet::EMPTY;
-        for candidates in released.chain([usable]) {
-            let (fresh, lacking) = (candidates - &picked, count - picked.len());
+        for (candidates, count) in released.map(|gpus| (gpus, of_released)).chain([(usable, of_any)]) {
+            let (fresh, lacking) = (candidates - &picked, count.saturating_sub(picked.len()));
             picked |= &hardware
                 .in_slot_order(&fresh)
                 .rev()
@@ -269,15 +322,5 @@ impl Fabric {
     ) -> Block {
         let name = tenant.map(|tenant| self.tenants[tenant].name.clone());
         Block { gpus, tenant, why: Withholding { cause, source: source.name.clone(), tenant: name, finding } }
-    }
-}
-
-impl Gate<'_> {
-    fn add(&mut self, block: Block) {
-        match self.blocks.iter_mut().find(|known| known.why == block.why) {
-            Some(known) => known.gpus |= &block.gpus,
-            None if block.gpus.is_empty() => {}
-            None => self.blocks.push(block),
-        }
     }
 }

@@ -6,6 +6,7 @@ use bincode::{Decode, Encode};
 use gpuledger_schema::{
     AllocationId, DeviceIndex, FabricName, FindingKind, Name, Refusal, TenantId, TenantName, Time,
 };
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::state::{DeviceSet, Fabric, Hardware, Holding, Server, ServerIx, Tenant};
@@ -96,7 +97,7 @@ pub(crate) fn rates<'a>(
 ) -> impl Iterator<Item = (&'a Option<Name>, Rate)> {
     let weigh = move |gpus: DeviceSet| {
         let whole = holding.gpus() & &gpus;
-        let shared = (holding.drawn_on() & &gpus) - &whole;
+        let shared = (holding.shares(hardware) & &gpus) - &whole;
         whole.len() * WHOLE + shared.iter().map(|gpu| largest_fraction(hardware, holding, gpu)).sum::<u64>()
     };
     let by_model = hardware.models.iter().map(move |(model, gpus)| {
@@ -113,11 +114,14 @@ pub(crate) fn weight(hardware: &Hardware, holding: &Holding) -> u64 {
 }
 
 fn largest_fraction(hardware: &Hardware, holding: &Holding, gpu: DeviceIndex) -> u64 {
-    let amounts = holding.amounts.iter().filter(|((device, _), _)| *device == Some(gpu));
-    let fractions = amounts.map(|((device, resource), &amount)| {
+    let of_gpu = |device: Option<DeviceIndex>| device.and_then(|device| hardware.gpu_of(device)) == Some(gpu);
+    let held = holding.amounts.iter().filter(|((device, _), _)| of_gpu(*device));
+    let held = held.map(|((_, resource), &amount)| (resource, u128::from(amount))).into_grouping_map().sum();
+    let parts = hardware.with_parts(DeviceSet::from_iter([gpu]));
+    let fractions = held.into_iter().map(|(resource, amount)| {
+        let offered: u128 = parts.iter().map(|part| u128::from(hardware.offered(Some(part), resource))).sum();
         // Inventory may have shrunk below what is held.
-        let offered = hardware.offered(*device, resource).max(amount);
-        (u128::from(amount) * u128::from(WHOLE) / u128::from(offered)) as u64
+        (amount * u128::from(WHOLE) / offered.max(amount)) as u64
     });
     fractions.max().unwrap_or(0)
 }

@@ -103,7 +103,7 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
         let start = text.len() - text[from..].trim_start_matches(['\r', '\n']).len();
         line += crate::input::count_lines(&text.as_bytes()[counted..start]);
         counted = start;
-        Row { line, cells: record.iter().map(|cell| tidy(cell)).collect() }
+        Row { line, cells: record.iter().map(tidy).collect() }
     });
     rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
 }

@@ -13,12 +13,20 @@ use crate::state::{Fabric, Finding, KeptReport, Part, Reading, Reclaim, ServerIx
 impl Fabric {
     pub(super) fn hear(&mut self, at: Time, synced: &Synced) {
         let observed = Some(synced.observed_at);
+        // Once its alarm is dismissed, a source that sends only suspect reports is as good as silent.
+        let suspect = Subject {
+            tenant: None,
+            source: Some(synced.source.clone()),
+            counter: None,
+            kind: FindingKind::SuspectReport,
+        };
+        let unheard = synced.set_aside && self.finding(&suspect).is_some_and(|finding| finding.dismissed);
         self.change_source(at, &synced.source, |source| {
             if synced.inventory {
                 source.listed.recent_at = observed;
             }
             // Inventory is no sign of life from a source whose reports are being waited for.
-            if synced.report.is_some() || (source.seen.is_empty() && !synced.set_aside) {
+            if (synced.report.is_some() && !unheard) || (source.seen.is_empty() && !synced.set_aside) {
                 source.received_at = at;
                 source.interval_seconds = synced.interval_seconds.or(source.interval_seconds);
             }

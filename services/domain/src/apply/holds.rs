@@ -121,10 +121,9 @@ impl Fabric {
         let forgotten =
             server.remember(Past { tenant: tenant_ix, holding: before, until: at, ended_by: allocation });
         if restrand {
-            let stranding = Stranding { tenant: tenant_ix, gpus: stranded, since: at, opened: false };
             self.change_strandings(ix, tenant_ix, |strandings| {
-                strandings.iter_mut().for_each(|older| older.gpus -= &stranding.gpus);
-                strandings.push(stranding);
+                let gpus = strandings.iter().fold(stranded, |gpus, older| gpus - &older.gpus);
+                strandings.push(Stranding { tenant: tenant_ix, gpus, since: at, opened: false });
                 let still = if attached { Holding::default() } else { after };
                 strandings
                     .iter_mut()

@@ -15,8 +15,10 @@ use crate::state::{DeviceSet, Fabric, Holding, Lot, Server, Stock, TenantIx};
 
 /// Whether a listing is whole for a tenant on a measure, so that what it leaves out is not there.
 fn speaks_of(listing: &Listing, fabric: &Fabric, tenant: TenantIx, measure: &Measure) -> bool {
+    let name = &fabric.tenants[tenant].name;
     listing.sees(measure)
-        && !listing.totals.contains_key(&(fabric.tenants[tenant].name.clone(), measure.clone()))
+        && !listing.incomplete.contains(name)
+        && !listing.totals.contains_key(&(name.clone(), measure.clone()))
 }
 
 /// The part of a holding that lies on measures which pass the test.
@@ -98,18 +100,24 @@ impl Fabric {
                 speaks_of(listing, self, tenant, measure)
             });
             if let Some(showing) = showing {
-                // A count stands for the units that stay longest: granted ones, then the lowest slots.
-                let adopted = server
-                    .lots_of(tenant)
-                    .filter(|lot| is_adopted(lot))
-                    .fold(DeviceSet::EMPTY, |gpus, lot| gpus | &lot.holding.gpus());
+                let gpus_of = |wanted: &dyn Fn(&Lot) -> bool| {
+                    server
+                        .lots_of(tenant)
+                        .filter(|lot| wanted(lot))
+                        .fold(DeviceSet::EMPTY, |gpus, lot| gpus | &lot.holding.gpus())
+                };
+                // A count stands for the units that were granted before it was taken, then the lowest adopted slots.
+                let adopted = gpus_of(&is_adopted);
+                let counted =
+                    gpus_of(&|lot| self.allocations[&lot.allocation].created_at < listing.observed_at)
+                        - &adopted;
                 let named =
                     showings.iter().fold(DeviceSet::EMPTY, |gpus, showing| gpus | &showing.holding.gpus());
                 gone.remove(&showing.holding);
                 for (plane, resource, count) in &showing.unnamed {
                     let unnamed = server
                         .of_resource(&gone[*plane] - &(&named - &showing.holding.gpus()), resource.as_ref());
-                    gone[*plane] -= &server.first(*count, &[&unnamed - &adopted, unnamed]);
+                    gone[*plane] -= &server.first(*count, &[&unnamed & &counted, unnamed & &adopted]);
                 }
             }
             if gone.is_empty() {
@@ -192,7 +200,7 @@ impl<'a> Adoption<'a> {
         }
         let (others, all) = (self.holdings(|holder| holder != tenant), self.holdings(|_| true));
         wanted.remove(&self.released_since(tenant));
-        Plane::ALL.iter().for_each(|&plane| wanted[plane] -= &others.devices());
+        Plane::ALL.iter().for_each(|&plane| wanted[plane] -= &self.server.occupied_by(&others));
         if wanted.is_dedicated() && !others.is_empty() {
             wanted.attachment = None;
         }
@@ -222,8 +230,10 @@ impl<'a> Adoption<'a> {
         let (own, others) =
             (self.holdings(|holder| holder == tenant), self.holdings(|holder| holder != tenant));
         let hardware = &self.server.hardware;
-        let free =
-            self.server.of_resource((hardware.present_gpus() - &others.devices()) - &own[plane], resource);
+        let free = self.server.of_resource(
+            (hardware.present_gpus() - &self.server.occupied_by(&others)) - &own[plane],
+            resource,
+        );
         let sound = (&free - &hardware.unhealthy) - &hardware.quarantined;
         self.server.first(count, &[&free & &own.gpus(), sound - &own.drawn_on(), free])
     }

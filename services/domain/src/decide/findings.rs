@@ -1,18 +1,16 @@
 //! When findings open, change and close. Only a report or a timer opens one; a command can only narrow it.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_schema::{
-    ClosureCause, Counter, Event, FindingChange, FindingClosure, FindingId, FindingKind, Measure, Name,
-    Subject, Time,
+    ClosureCause, Counter, Event, FindingChange, FindingClosure, FindingId, Measure, Subject,
 };
 use itertools::{Either, Itertools};
 
-use super::report::sighting;
+use super::review::Occasion;
 use super::{Draft, runs};
-use crate::compare::{Claim, NOW, Surplus};
-use crate::state::{Fabric, Finding, Part, Reading, ServerIx, TenantIx};
+use crate::compare::Surplus;
+use crate::state::{Fabric, ServerIx, TenantIx};
 
 /// The servers on which a comparison has something to say. A finding keeps what it has on the others.
 #[derive(Clone, Copy)]
@@ -23,7 +21,7 @@ pub(super) enum Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    fn servers(self, all: impl Iterator<Item = &'a ServerIx>) -> impl Iterator<Item = ServerIx> {
+    pub(super) fn servers(self, all: impl Iterator<Item = &'a ServerIx>) -> impl Iterator<Item = ServerIx> {
         let servers = match self {
             Self::All => Either::Left(all),
             Self::Only(servers) => Either::Right(servers.iter()),
@@ -36,53 +34,6 @@ impl<'a> Scope<'a> {
 type Figures = (Option<u64>, Option<u64>);
 
 impl Draft<'_> {
-    /// Brings the findings on one claim in line with the evidence. With the `start` of a report's window, what
-    /// that window does not explain opens; without, only what the ledger now agrees with leaves.
-    pub(super) fn review(
-        &mut self,
-        source: &Name,
-        tenant: TenantIx,
-        measure: &Measure,
-        scope: Scope,
-        start: Option<Time>,
-    ) {
-        let fabric = &*self.fabric;
-        let claim = Claim { source: &fabric.sources[source], tenant: &fabric.tenants[tenant], measure };
-        let mut difference =
-            fabric.difference(claim, scope.servers(claim.tenant.servers.iter()), start.unwrap_or(NOW));
-        if difference.excess.size() + difference.shortage.size() == 0
-            && fabric.findings_of(&claim.tenant.name).next().is_none()
-        {
-            return;
-        }
-
-        let subjects = [FindingKind::Leak, FindingKind::Conflict, FindingKind::Missing, FindingKind::Idle]
-            .map(|kind| claim.subject(kind));
-        let [leak, conflict, missing, idle] = subjects.each_ref().map(|subject| fabric.finding(subject));
-        // Where part of the window is forgotten, nothing new can be proved.
-        let proves = |server: Option<ServerIx>| {
-            let remembered = |start| {
-                claim.tenant.forgotten_until <= start
-                    || server.is_some_and(|ix| fabric.servers[ix].forgotten_until <= start)
-            };
-            start.is_some_and(remembered) && (server.is_some() || matches!(scope, Scope::All))
-        };
-        narrow(&mut difference.excess, [leak, conflict], proves);
-        narrow(&mut difference.shortage, [missing, idle], proves);
-
-        let mut surpluses: [Surplus; 4] = Default::default();
-        surpluses[0].unplaced = difference.excess.unplaced;
-        for (server, excess) in difference.excess.parts {
-            let (leak, conflict) = fabric.servers[server].split_excess(tenant, measure, &excess);
-            surpluses[0].put(server, leak);
-            surpluses[1].put(server, conflict);
-        }
-        surpluses[if claim.shortage_kind() == FindingKind::Missing { 2 } else { 3 }] = difference.shortage;
-        for (subject, surplus) in subjects.iter().zip(surpluses) {
-            self.reconcile(subject, scope, surplus, |fabric| fabric.figures(subject));
-        }
-    }
-
     /// Makes a finding say this much within the scope, by opening, revising or closing it.
     pub(super) fn reconcile(
         &mut self,
@@ -102,7 +53,7 @@ impl Draft<'_> {
             let mut part = surplus.parts.remove(&server).unwrap_or_default();
             part.allocations = fabric.holders_of(subject, &fabric.servers[server], &part);
             let before = old.and_then(|old| old.parts.get(&server));
-            if before.map_or(!part.is_empty(), |before| *before != part) {
+            if before.map_or(!part.is_empty(), |before| *before != part || surplus.is_news) {
                 size = size + u128::from(part.size()) - before.map_or(0, |before| before.size().into());
                 changes.insert(&fabric.servers[server].name, fabric.disputed_hold(subject, server, &part));
             }
@@ -110,7 +61,7 @@ impl Draft<'_> {
         if size == 0 && surplus.unplaced == 0 {
             return self.close(subject, ClosureCause::Settled);
         }
-        if changes.is_empty() && old.is_some_and(|old| old.unplaced == surplus.unplaced) {
+        if changes.is_empty() && !surplus.is_news && old.is_some_and(|old| old.unplaced == surplus.unplaced) {
             return;
         }
 
@@ -147,6 +98,9 @@ impl Draft<'_> {
         if fabric.findings.is_empty() && fabric.unopened_strandings.is_empty() {
             return;
         }
+        let adopts =
+            |event: &Event| matches!(event, Event::Allocated(grant) if grant.terms.adopted_from.is_some());
+        let occasion = if self.events.iter().any(adopts) { Occasion::Adoption } else { Occasion::Command };
         let mut touched = BTreeSet::new();
         for event in self
             .events
@@ -161,11 +115,11 @@ impl Draft<'_> {
             });
         }
         for (tenant, pairs) in &touched.into_iter().chunk_by(|&(tenant, _)| tenant) {
-            self.narrow_findings(tenant, &pairs.map(|(_, server)| server).collect_vec());
+            self.narrow_findings(tenant, &pairs.map(|(_, server)| server).collect_vec(), occasion);
         }
     }
 
-    pub(super) fn narrow_findings(&mut self, tenant: TenantIx, servers: &[ServerIx]) {
+    pub(super) fn narrow_findings(&mut self, tenant: TenantIx, servers: &[ServerIx], occasion: Occasion) {
         let row = &self.fabric.tenants[tenant];
         let subjects = self
             .fabric
@@ -176,7 +130,7 @@ impl Draft<'_> {
             self.review_stranded(tenant, servers);
         }
         for (source, measure) in subjects.into_iter().filter_map(|(source, measure)| source.zip(measure)) {
-            self.review(&source, tenant, &measure, Scope::Only(servers), None);
+            self.review(&source, tenant, &measure, Scope::Only(servers), occasion);
         }
     }
 
@@ -184,96 +138,18 @@ impl Draft<'_> {
         let ripe = self.at.minus_seconds(self.fabric.settings.grace_seconds);
         for counter in self.fabric.planes().east_west().iter().map(Counter::of_units) {
             let row = &self.fabric.tenants[tenant];
-            let stranded = self
-                .fabric
-                .stranded(row, counter, servers.iter().copied(), |since, opened| opened || since <= ripe);
+            let among = |wanted: &dyn Fn(_, bool) -> bool| {
+                self.fabric.stranded(row, counter, servers.iter().copied(), wanted)
+            };
+            let is_news = among(&|since, opened| !opened && since <= ripe).size() > 0;
+            let stranded = Surplus { is_news, ..among(&|since, opened| opened || since <= ripe) };
             let subject = row.stranded_subject(counter);
             self.reconcile(&subject, Scope::Only(servers), stranded, |fabric| fabric.figures(&subject));
         }
     }
-
-    /// Where a source gives only a total, and that is in excess, points at the releases that it most likely
-    /// means, so that they are withheld. A server's release is suspected whole, as nobody knows which part.
-    pub(super) fn suspect(&mut self, source: &Name, tenant: TenantIx, measure: &Measure) {
-        let fabric = &*self.fabric;
-        let claim = Claim { source: &fabric.sources[source], tenant: &fabric.tenants[tenant], measure };
-        let old = fabric
-            .servers_of(claim.tenant)
-            .filter_map(|server| Some((server.ix, &server.sight(source, tenant, measure, true)?.reading)));
-        let old: BTreeMap<_, _> = old.collect();
-        let leak = fabric.finding(&claim.subject(FindingKind::Leak));
-        let dismissed = leak.filter(|leak| leak.dismissed).map_or(0, |leak| leak.unplaced);
-        let excess = fabric.unplaced_excess(claim).saturating_sub(dismissed);
-
-        let mut new = BTreeMap::<ServerIx, Reading>::new();
-        if excess > 0 && !fabric.planes_behind(measure).is_empty() {
-            let releases = fabric.releases(claim);
-            let mut suspected = 0;
-            let mut take = |up_to: u64, eligible: &dyn Fn(Time, ServerIx) -> bool| {
-                for (until, server, released) in &releases {
-                    if suspected < up_to && eligible(*until, *server) {
-                        let reading = new.entry(*server).or_default();
-                        suspected -= reading.count;
-                        reading.gpus |= &released.gpus;
-                        reading.count = reading.gpus.len().max(released.count);
-                        suspected += reading.count;
-                    }
-                }
-            };
-            // A later release that went well must not take the place of those that an open finding began with.
-            if let Some(leak) = leak.filter(|leak| !leak.dismissed) {
-                take(leak.unplaced.min(excess), &|until, server| {
-                    until <= leak.since && old.contains_key(&server)
-                });
-            }
-            take(excess, &|_, _| true);
-        }
-
-        let (nothing, mut sightings) = (Reading::default(), Vec::new());
-        for server in old.keys().chain(new.keys()).sorted().dedup() {
-            if old.get(server).copied() != new.get(server) {
-                let reading = new.get(server).unwrap_or(&nothing);
-                sightings.push(sighting(
-                    &fabric.servers[*server],
-                    &claim.tenant.name,
-                    measure,
-                    reading,
-                    &[],
-                    true,
-                ));
-            }
-        }
-        self.emit_sightings(source, sightings);
-    }
 }
 
 impl Fabric {
-    /// What the tenant gave back of a measure and the source does not name, latest first.
-    fn releases(&self, Claim { source, tenant, measure }: Claim) -> Vec<(Time, ServerIx, Reading)> {
-        let mut releases = Vec::new();
-        for server in self.servers_of(tenant).filter(|server| !server.hardware.retired) {
-            let read = |holding: &_| self.gauge(server).read(measure, holding);
-            let mut known = read(&server.holding(tenant.ix));
-            if let Some(sight) = server.sight(&source.name, tenant.ix, measure, false) {
-                known = Reading {
-                    gpus: known.gpus | &sight.reading.gpus,
-                    count: known.count.max(sight.reading.count),
-                };
-            }
-            for past in server.past_of(tenant.ix) {
-                let then = read(&past.holding);
-                let released = match measure.counts_servers() {
-                    true => Reading { count: then.count.saturating_sub(known.count), ..Reading::default() },
-                    false => Reading::of(&then.gpus - &known.gpus),
-                };
-                known = Reading { gpus: known.gpus | &then.gpus, count: known.count.max(then.count) };
-                releases.extend((released.count > 0).then_some((past.until, server.ix, released)));
-            }
-        }
-        releases.sort_by_key(|&(until, server, _)| (Reverse(until), server));
-        releases
-    }
-
     /// The ledger's value and the source's, as they stand.
     pub(crate) fn figures(&self, subject: &Subject) -> Figures {
         let tenant = subject.tenant.as_ref().and_then(|name| self.tenants.find(name));
@@ -282,22 +158,5 @@ impl Fabric {
             (None, Some(tenant), Some(Measure::Counter(counter))) => (Some(tenant.counters[*counter]), None),
             _ => self.finding(subject).map_or((None, None), |finding| finding.figures),
         }
-    }
-}
-
-/// Cuts a surplus down to what the known findings already say, except where something new can be proved.
-fn narrow(surplus: &mut Surplus, known: [Option<&Finding>; 2], proves: impl Fn(Option<ServerIx>) -> bool) {
-    let known = || known.iter().flatten();
-    surplus.parts.retain(|&server, part| {
-        if !proves(Some(server)) {
-            let said = known()
-                .filter_map(|finding| finding.parts.get(&server))
-                .fold(Part::default(), |sum, part| sum.plus(part));
-            *part = part.within(&said);
-        }
-        !part.is_empty()
-    });
-    if !proves(None) {
-        surplus.unplaced = surplus.unplaced.min(known().map(|finding| finding.unplaced).sum());
     }
 }

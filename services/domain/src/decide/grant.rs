@@ -127,13 +127,20 @@ impl Draft<'_> {
         event: fn(Grant) -> Event,
     ) -> Decision {
         let mut already = None;
-        let mut growth = 0;
+        let (mut growth, mut other_terms) = (0, Vec::new());
         for (ix, wanted) in &mut picks {
             let server = &self.fabric.servers[*ix];
             let mut held = server.holding(tenant);
             let whole = server.lots_of(tenant).find(|lot| wanted.clone().without(&lot.holding).is_empty());
             let whole = whole.map(|lot| lot.allocation);
             already = Some(whole.filter(|_| already.is_none_or(|same| same == whole)));
+
+            let overlapping = server.lots_of(tenant).filter(|lot| {
+                wanted.amounts.is_empty() && lot.holding.clone().without(wanted) != lot.holding
+            });
+            let ends = overlapping
+                .map(|lot| (lot.allocation, self.fabric.allocations[&lot.allocation].terms.expires_at));
+            other_terms.extend(ends.filter(|&(_, end)| end != terms.expires_at));
 
             // Amounts add to what is held; units and attachments cannot be held twice.
             let amounts = std::mem::take(&mut wanted.amounts);
@@ -149,6 +156,13 @@ impl Draft<'_> {
         check_quota(&self.fabric.tenants[tenant], growth)?;
         picks.retain(|(_, wanted)| !wanted.is_empty());
         self.already = already.flatten();
+        if !other_terms.is_empty() {
+            let ends = other_terms.into_iter().sorted().dedup().map(|(id, end)| match end {
+                Some(end) => format!("{id} (until {end})"),
+                None => format!("{id} (no end)"),
+            });
+            self.warn_of("what was held already keeps its own end, which renew changes, in allocation", ends);
+        }
         self.emit_grant(tenant, self.next_id(AllocationId::new), &picks, terms, event);
         Ok(())
     }
@@ -158,12 +172,16 @@ impl Draft<'_> {
         if let Some(lot) = server.blocker(tenant, wanted) {
             return Err(self.taken(server, lot, wanted));
         }
-        let devices = if wanted.is_dedicated() { server.hardware.slotted.clone() } else { wanted.devices() };
+        let devices = if wanted.is_dedicated() {
+            server.hardware.slotted.clone()
+        } else {
+            wanted.devices() | &wanted.shares(&server.hardware)
+        };
         self.fabric.gate(server, Some(tenant), &devices).admit(&devices, self.discreet)
     }
 
     fn taken(&self, server: &Server, lot: &Lot, wanted: &Holding) -> Refusal {
-        let (name, clash) = (&server.name, lot.holding.devices() & &wanted.devices());
+        let (name, clash) = (&server.name, server.occupied_by(&lot.holding) & &server.occupied_by(wanted));
         let (holder, allocation) = match self.discreet {
             true => ("another tenant", String::new()),
             false => {
@@ -262,8 +280,8 @@ impl Server {
         self.lots.iter().filter(|lot| lot.tenant != tenant).find(|Lot { holding: theirs, .. }| {
             wanted.is_dedicated()
                 || theirs.is_dedicated()
-                || theirs.devices().overlaps(&wanted.gpus())
-                || theirs.gpus().overlaps(&wanted.drawn_on())
+                || self.occupied_by(theirs).overlaps(&wanted.gpus())
+                || theirs.gpus().overlaps(&wanted.shares(&self.hardware))
         })
     }
 }

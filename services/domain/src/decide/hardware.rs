@@ -1,11 +1,14 @@
 //! What operators do to hardware: `quarantine`, `replaceGpu` and `retire`.
 
-use gpuledger_schema::{Code, Event, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire, Target, UnitState};
+use gpuledger_schema::{
+    Code, Event, FindingKind, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire, Target, UnitState,
+};
 use itertools::Itertools;
 
 use super::release::{Cut, Cuts, all_planes};
+use super::review::Occasion;
 use super::{Decision, Draft, some_of};
-use crate::state::{DeviceSet, Holding, Place, Server, not_found};
+use crate::state::{DeviceSet, Holding, Place, Server, Sight, not_found};
 
 impl Draft<'_> {
     pub(super) fn quarantine(&mut self, fields: &Quarantine, on: bool) -> Decision {
@@ -120,6 +123,19 @@ impl Draft<'_> {
                     format!("{name} is held by {holders}; release it, or use force to end their holds");
                 return Err(Code::StillHeld.because(detail));
             }
+            let disputes = |sight: &Sight| {
+                [FindingKind::Leak, FindingKind::Conflict].into_iter().find_map(|kind| {
+                    let finding = self.fabric.finding(&self.fabric.claim_of(sight).subject(kind))?;
+                    (!finding.dismissed && (sight.suspected || finding.parts.contains_key(&ix)))
+                        .then_some(finding.id)
+                })
+            };
+            if let Some(finding) = server.sights.iter().find_map(disputes).filter(|_| !force) {
+                let detail = format!(
+                    "a source still shows a tenant on {name} (finding {finding}); repair that, or use force"
+                );
+                return Err(Code::StillHeld.because(detail));
+            }
             for tenant in tenants {
                 let mut cuts = Cuts::new();
                 self.fabric.servers[ix].cut(tenant, all_planes(), &mut cuts, |lot| lot.holding.clone());
@@ -133,7 +149,7 @@ impl Draft<'_> {
                 .dedup()
                 .collect_vec();
             self.emit(Event::ServerRetired { server: name });
-            sighted.into_iter().for_each(|tenant| self.narrow_findings(tenant, &[ix]));
+            sighted.into_iter().for_each(|tenant| self.narrow_findings(tenant, &[ix], Occasion::Command));
         }
         Ok(())
     }

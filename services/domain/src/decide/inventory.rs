@@ -127,6 +127,10 @@ impl Draft<'_> {
             let old = &self.fabric.servers[from.0];
             let (name, hardware) = (old.name.clone(), old.hardware.clone());
             let held = old.others(None).devices().contains(from.1);
+            let leaking = old
+                .sights
+                .iter()
+                .any(|sight| old.excess_now(self.fabric.planes(), sight).gpus.contains(from.1));
             let uuid = hardware.device(from.1).uuid.clone().expect("it was found by its UUID");
             if !hardware.retired {
                 let mut devices = hardware.devices.clone();
@@ -136,7 +140,7 @@ impl Draft<'_> {
             }
             let still_gpu =
                 hardware.gpus.contains(from.1) && self.fabric.servers[to.0].hardware.gpus.contains(to.1);
-            let left_behind = held && !(still_gpu && self.move_holds(from, to, false).is_ok());
+            let left_behind = (held && !(still_gpu && self.move_holds(from, to, false).is_ok())) || leaking;
             if left_behind || hardware.quarantines.contains(from.1) {
                 let target = hardware::target(&self.fabric.servers[to.0], &DeviceSet::from_iter([to.1]));
                 self.emit(Event::Quarantined(target));
@@ -144,7 +148,10 @@ impl Draft<'_> {
             stuck.extend(left_behind.then_some(uuid));
         }
         self.warn_of("these devices have moved to another server", moved);
-        self.warn_of("these are quarantined, because their holds could not move with them", stuck);
+        self.warn_of(
+            "these are quarantined, because a hold or a leak on them could not move with them",
+            stuck,
+        );
         Ok(())
     }
 

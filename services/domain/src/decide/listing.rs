@@ -26,6 +26,8 @@ pub(super) struct Listing {
     pub servers: BTreeMap<ServerIx, Vec<Showing>>,
     /// The counters that it gives outright, where its holds add up to something else.
     pub totals: BTreeMap<(TenantName, Measure), u64>,
+    /// The tenants of which it names holds that could not be placed. Nothing of theirs is known to be gone.
+    pub incomplete: BTreeSet<TenantName>,
 }
 
 /// All that a report shows of one tenant on one server.
@@ -111,6 +113,8 @@ struct Strays {
     uncovered: BTreeSet<ServerName>,
     devices: BTreeSet<String>,
     ambiguous: BTreeSet<ServerName>,
+    /// Units that it names only by a UUID or GUID which the inventory lacks.
+    unplaced: BTreeMap<(TenantName, Measure), u64>,
 }
 
 impl Draft<'_> {
@@ -125,8 +129,16 @@ impl Draft<'_> {
         let covers =
             covers.iter().filter_map(|name| strays.server(fabric, name)).map(|server| server.ix).collect();
         let (source, servers, totals) = (source.clone(), BTreeMap::new(), BTreeMap::new());
-        let mut listing =
-            Listing { source, observed_at, header, covers, tenants: BTreeSet::new(), servers, totals };
+        let mut listing = Listing {
+            source,
+            observed_at,
+            header,
+            covers,
+            tenants: BTreeSet::new(),
+            servers,
+            totals,
+            incomplete: BTreeSet::new(),
+        };
 
         for report in tenants {
             let tenant = &fabric.tenant_reported(report);
@@ -139,7 +151,7 @@ impl Draft<'_> {
                 *total = total.saturating_add(value);
             }
         }
-        drop_implied_totals(fabric, &mut listing);
+        settle_totals(fabric, &mut listing, strays.unplaced);
 
         self.warn_of("these names match no server, so what was said of them is left out", strays.servers);
         self.warn_of(
@@ -155,8 +167,9 @@ impl Draft<'_> {
     }
 }
 
-fn drop_implied_totals(fabric: &Fabric, listing: &mut Listing) {
-    if listing.totals.is_empty() {
+/// Keeps the totals that differ from the sum over the servers: given ones, and those with unplaced units.
+fn settle_totals(fabric: &Fabric, listing: &mut Listing, unplaced: BTreeMap<(TenantName, Measure), u64>) {
+    if listing.totals.is_empty() && unplaced.is_empty() {
         return;
     }
     let mut sums = BTreeMap::<_, u64>::new();
@@ -166,9 +179,11 @@ fn drop_implied_totals(fabric: &Fabric, listing: &mut Listing) {
             *sum = sum.saturating_add(showing.read(fabric, &fabric.servers[server], measure).count);
         }
     }
-    listing
-        .totals
-        .retain(|(tenant, measure), total| *total != sums.get(&(tenant, measure)).copied().unwrap_or(0));
+    let sum = |(tenant, measure): &(TenantName, Measure)| sums.get(&(tenant, measure)).copied().unwrap_or(0);
+    for (key, units) in unplaced {
+        listing.totals.entry(key).or_insert_with_key(|key| sum(key).saturating_add(units));
+    }
+    listing.totals.retain(|key, total| *total != sum(key));
 }
 
 impl Strays {
@@ -231,6 +246,14 @@ impl Strays {
             }
         }
 
+        if server.is_none() && (unknown > 0 || gpus.is_empty()) {
+            listing.incomplete.insert(tenant.clone());
+            // On an unknown server they are no units of this fabric. With none named, they may well be.
+            let measure = Measure::from(Counter::of_units(plane));
+            if hold.server.is_none() && !is_share && listing.header.covers_all && listing.sees(&measure) {
+                *self.unplaced.entry((tenant.clone(), measure)).or_default() += unknown;
+            }
+        }
         let Some(server) = server.filter(|server| is_covered(listing, server)) else { return };
         let showing = listing.showing(server.ix, tenant, hold);
         showing.holding.attachment = showing.holding.attachment.max(hold.attachment);

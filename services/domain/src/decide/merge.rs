@@ -35,6 +35,23 @@ struct Listed<'a> {
 
 /// The server's devices after this word. Each keeps its index, and new ones follow.
 pub(super) fn merge_devices(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
+    let mut devices = overlay(known, source, spec);
+    // Where sources spell one product differently, the fuller name stands, or the bill would be split by spelling.
+    let mut judged = HashMap::new();
+    for (old, new) in known.iter().zip(&mut devices).filter(|(_, new)| new.sources.len() > 1) {
+        if let (Some(fuller), Some(given)) = (&old.model, &mut new.model)
+            && given != fuller
+            && *judged
+                .entry((fuller, given.clone()))
+                .or_insert_with(|| crate::fit::says_no_more(given, fuller))
+        {
+            given.clone_from(fuller);
+        }
+    }
+    devices
+}
+
+fn overlay(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
     let mut devices = known.to_vec();
     if spec.gpus.is_none() && spec.devices.is_none() {
         devices
@@ -71,7 +88,7 @@ pub(super) fn merge_devices(known: &[DeviceFacts], source: &Name, spec: &ServerS
         }
     }
     seat(&mut devices, &specs, source, known.len());
-    name(&mut devices, &specs, source);
+    name(&mut devices, &specs, source, known.len());
     for (Listed { parent, .. }, &at) in listed.iter().zip(&places) {
         // A flat list does not tear down the tree that another source gave.
         let others_know = devices[at].sources.len() > 1;
@@ -208,19 +225,16 @@ fn seat(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Nam
 }
 
 /// Keeps names unique. The first source to name a device goes on naming it, so that two do not take turns.
-fn name(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Name) {
+fn name(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Name, known: usize) {
     let parse = |text: String| text.parse::<Name>().expect("it is short and has no control character");
     let wish = |(device, spec): (&DeviceFacts, &Option<&DeviceSpec>)| {
         let by_slot = || device.gpu_id.map(|slot| parse(format!("gpu{slot}")));
-        let is_stand_in = || device.name == UNKNOWN || Some(&device.name) == by_slot().as_ref();
-        let given = spec.and_then(|spec| spec.name.as_ref()).filter(|&given| *given != device.name);
-        match given {
-            Some(given) if device.sources[0].source == *source || is_stand_in() => Some(given.clone()),
-            None if device.name == UNKNOWN && spec.is_some_and(|spec| spec.name.is_none()) => {
-                by_slot().or(device.uuid.clone())
-            }
-            _ => None,
+        let given = spec.and_then(|spec| spec.name.clone());
+        if usize::from(device.index) >= known {
+            return given.or_else(by_slot).or(device.uuid.clone());
         }
+        let may_name = || device.sources[0].source == *source || Some(&device.name) == by_slot().as_ref();
+        given.filter(|given| *given != device.name && may_name())
     };
     let wishes: Vec<_> = devices.iter().zip(specs).map(wish).collect();
     if wishes.iter().all(Option::is_none) {

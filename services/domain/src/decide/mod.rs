@@ -11,6 +11,9 @@ mod partitions;
 mod release;
 mod report;
 mod resolve;
+mod review;
+mod set_aside;
+mod suspects;
 mod tenants;
 mod timers;
 

@@ -37,7 +37,10 @@ impl Draft<'_> {
         let mut cut = |server: &Server, slots: Option<&[GpuId]>, planes: Planes| -> Decision {
             // Nothing is held on a retired server, so releasing it succeeds.
             if !server.hardware.retired {
-                let gpus = slots.map(|slots| server.gpus_in(slots)).transpose()?;
+                let gpus = slots
+                    .map(|slots| server.gpus_in(slots))
+                    .transpose()?
+                    .map(|gpus| server.hardware.with_parts(gpus));
                 server.cut(tenant.ix, planes, &mut cuts, |lot| lot.holding.part(planes, gpus.as_ref()));
             }
             Ok(())

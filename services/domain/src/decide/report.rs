@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_schema::{
-    ClosureCause, Code, Counter, Event, FindingKind, Measure, Mode, Name, Plane, ReportHeader, ServerName,
-    SetAside, Shown, Shows, Sighting, Subject, SyncFields, Synced, TenantName, TenantReport, Time, limits,
+    ClosureCause, Code, Counter, Event, FindingKind, Measure, Mode, Name, Plane, ReportHeader, Shown,
+    Sighting, Subject, SyncFields, Synced, TenantName, TenantReport, limits,
 };
 use itertools::Itertools;
 
 use super::findings::Scope;
 use super::listing::Listing;
+use super::review::Occasion;
 use super::{Decision, Draft, runs};
 use crate::compare::Surplus;
 use crate::state::{Reading, Server, ServerIx, Sight, TenantIx, not_found};
-
-/// A report is suspect only if it drops at least so many units.
-const SUSPECT_UNITS: u64 = 100;
 
 impl Draft<'_> {
     pub(super) fn sync(&mut self, fields: &SyncFields) -> Decision {
@@ -53,9 +51,9 @@ impl Draft<'_> {
         let sightings = self.new_evidence(&listing);
         match self.sudden_drop(&listing, &sightings) {
             Some((agreed, left)) => {
-                self.keep_aside(source, covers, tenants);
+                let is_news = self.keep_aside(source, covers, tenants);
                 self.hear(Synced { set_aside: true, ..synced });
-                let drop = Surplus { unplaced: agreed - left, ..Surplus::default() };
+                let drop = Surplus { unplaced: agreed - left, is_news, ..Surplus::default() };
                 self.reconcile(&about(source, FindingKind::SuspectReport), Scope::All, drop, |_| {
                     (Some(agreed), Some(left))
                 });
@@ -137,15 +135,18 @@ impl Draft<'_> {
             listing.header.sees.iter().for_each(|measure| self.cover(source, Some(measure), &listing.covers));
         }
         self.hear(synced);
-        self.close(&about(source, FindingKind::SuspectReport), ClosureCause::Settled);
+        if self.replaces_kept_report(listing) {
+            self.close(&about(source, FindingKind::SuspectReport), ClosureCause::Settled);
+        }
 
         concerned.extend(self.concerned(listing));
         let start = listing.observed_at.minus_seconds(self.fabric.settings.grace_seconds);
         for (tenant, pairs) in &concerned.into_iter().chunk_by(|&(tenant, _)| tenant) {
             let servers = pairs.filter_map(|(_, server)| server).collect_vec();
+            let whole = !listing.incomplete.contains(&self.fabric.tenants[tenant].name);
             for measure in &listing.header.sees {
                 let scope = if listing.header.covers_all { Scope::All } else { Scope::Only(&servers) };
-                self.review(source, tenant, measure, scope, Some(start));
+                self.review(source, tenant, measure, scope, Occasion::Report { start, whole });
                 if listing.header.covers_all {
                     self.suspect(source, tenant, measure);
                 }
@@ -238,103 +239,6 @@ impl Draft<'_> {
             });
         }
         sightings
-    }
-
-    /// If the report drops most of the units on which both books agreed: how many those were, and are left.
-    fn sudden_drop(&self, listing: &Listing, sightings: &[Sighting]) -> Option<(u64, u64)> {
-        if listing.header.shows == Shows::Usage || sightings.is_empty() {
-            return None;
-        }
-        let (fabric, source) = (&*self.fabric, &listing.source);
-        let (mut agreed, mut left) = (0, 0);
-        for counter in Plane::ALL.iter().map(|&plane| Counter::of_units(plane)) {
-            let measure = &counter.into();
-            // Without `compute`, `gpusAllocated` counts the ports again.
-            let counted_twice = !fabric.planes().contains(counter.plane()) && listing.header.sees.len() > 1;
-            if !listing.sees(measure) || counted_twice {
-                continue;
-            }
-            let mut by_tenant = BTreeMap::<TenantIx, (u64, u64)>::new();
-            for server in listing.covered(fabric) {
-                for tenant in server.tenants() {
-                    let ledger = fabric.gauge(server).read(measure, &server.holding(tenant)).count;
-                    let old =
-                        server.sight(source, tenant, measure, false).map_or(0, |sight| sight.reading.count);
-                    let showing = listing
-                        .on(server.ix)
-                        .iter()
-                        .find(|showing| showing.tenant == fabric.tenants[tenant].name);
-                    let new = showing.map_or(0, |showing| showing.read(fabric, server, measure).count);
-                    let (before, after) = by_tenant.entry(tenant).or_default();
-                    (*before, *after) = (*before + old.min(ledger), *after + new.min(ledger));
-                }
-            }
-            for (tenant, (before, after)) in by_tenant {
-                let tenant = &fabric.tenants[tenant];
-                let old_total = tenant
-                    .gap(source, measure)
-                    .and_then(|gap| gap.total)
-                    .filter(|_| listing.header.covers_all);
-                let before = old_total.unwrap_or(before).min(tenant.counters[counter]);
-                let after =
-                    listing.totals.get(&(tenant.name.clone(), measure.clone())).copied().unwrap_or(after);
-                (agreed, left) = (agreed + before, left + after.min(before));
-            }
-        }
-        (agreed - left >= SUSPECT_UNITS && left * 2 < agreed).then_some((agreed, left))
-    }
-
-    /// Logs a suspect report, unless the same is kept already.
-    fn keep_aside(&mut self, source: &Name, covers: &[ServerName], tenants: &[TenantReport]) {
-        let pieces = |tenant: &TenantReport| {
-            let mut counters = Some(tenant.counters.clone());
-            let piece = |holds| TenantReport {
-                name: tenant.name.clone(),
-                counters: counters.take().unwrap_or_default(),
-                holds,
-            };
-            runs(tenant.holds.clone()).map(piece).collect_vec()
-        };
-        let tenants = tenants.iter().flat_map(pieces).collect_vec();
-        let kept = self.fabric.sources.get(source).and_then(|source| source.set_aside.as_ref());
-        if kept.is_some_and(|kept| kept.covers == covers && kept.tenants == tenants) {
-            return;
-        }
-        let covers =
-            runs(covers.to_vec()).filter(|covers| !covers.is_empty()).map(|covers| (covers, Vec::new()));
-        for (index, (covers, tenants)) in
-            covers.chain(runs(tenants).map(|tenants| (Vec::new(), tenants))).enumerate()
-        {
-            self.emit(Event::ReportSetAside(Box::new(SetAside {
-                source: source.clone(),
-                continued: index > 0,
-                covers,
-                tenants,
-            })));
-        }
-    }
-
-    /// Applies the report that was set aside, as of the time at which it was observed.
-    pub(super) fn accept(&mut self, source: &Name) -> Decision {
-        let kept = self.fabric.sources[source].set_aside.clone().expect("the finding is about a kept report");
-        let (observed_at, header): (Time, _) = kept.header.expect("a kept report is followed by its header");
-        let listing = self.listing(source, (observed_at, header.clone()), &kept.covers, &kept.tenants);
-        if let Some(why) = self.superseded(&listing) {
-            return Err(
-                Code::Outdated.because(format!("that report was observed {why}; dismiss the finding"))
-            );
-        }
-        let (source, report) = (source.clone(), Some(header));
-        let synced = Synced {
-            source,
-            observed_at,
-            inventory: false,
-            interval_seconds: None,
-            report,
-            set_aside: false,
-        };
-        self.take_in(&listing, self.new_evidence(&listing), synced);
-        Ok(())
     }
 }
 

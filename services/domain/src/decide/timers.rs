@@ -92,7 +92,7 @@ impl Draft<'_> {
         let stale =
             overdue.filter(|(earliest, source)| self.fabric.stale_at(source, *earliest, up_since) <= self.at);
         for source in stale.map(|(_, source)| source.clone()).collect_vec() {
-            let silence = Surplus { unplaced: 1, ..Surplus::default() };
+            let silence = Surplus { unplaced: 1, is_news: true, ..Surplus::default() };
             self.reconcile(&about(&source, FindingKind::StaleSource), Scope::All, silence, |_| (None, None));
         }
     }

@@ -94,3 +94,8 @@ impl Reader<'_> {
         Ok(Page { reasons: Some(search.tally.reasons()), ..page })
     }
 }
+
+/// Whether one model's name tells nothing that the other does not, as `h100` beside `NVIDIA H100 80GB HBM3`.
+pub(crate) fn says_no_more(name: &str, other: &str) -> bool {
+    product::Product::parse(name).covers(&product::Product::parse(other))
+}

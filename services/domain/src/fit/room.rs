@@ -28,7 +28,7 @@ impl Room {
             if lot.holding.is_dedicated() {
                 return Self { vacant: 0, free: 0, left: Some(Arc::default()) };
             }
-            vacant -= &lot.holding.devices();
+            vacant -= &server.occupied_by(&lot.holding);
             drawn_on |= !lot.holding.amounts.is_empty();
         }
         let usable = (&vacant - &hardware.faulty()) - &hardware.quarantined;

@@ -24,6 +24,7 @@ pub(crate) struct Hardware {
     pub gpus: DeviceSet,
     /// The GPUs that make up the server: all but the absent ones that lost their slot.
     pub slotted: DeviceSet,
+    pub gpus_have_parts: bool,
     pub absent: DeviceSet,
     pub quarantined: DeviceSet,
     pub unhealthy: DeviceSet,
@@ -43,6 +44,8 @@ impl Hardware {
         self.slots = gpus().filter_map(|gpu| Some((gpu.gpu_id?, gpu.index))).collect();
         self.slots.sort_unstable();
         self.slotted = self.slots.iter().map(|&(_, gpu)| gpu).collect();
+        self.gpus_have_parts =
+            self.devices.iter().filter_map(|device| device.parent).any(|above| self.gpus.contains(above));
         self.models = group(gpus().map(|gpu| (gpu.model.clone(), gpu.index)));
         self.resource_names = group(gpus().filter_map(|gpu| Some((gpu.resource_name.clone()?, gpu.index))));
 
@@ -72,6 +75,16 @@ impl Hardware {
 
     pub(crate) fn device(&self, index: DeviceIndex) -> &DeviceFacts {
         &self.devices[usize::from(index)]
+    }
+
+    /// The GPU that a device is, or is a part of.
+    pub(crate) fn gpu_of(&self, device: DeviceIndex) -> Option<DeviceIndex> {
+        lineage(&self.devices, device).map(|above| above.index).find(|&above| self.gpus.contains(above))
+    }
+
+    /// These GPUs with all that lies below them.
+    pub(crate) fn with_parts(&self, gpus: DeviceSet) -> DeviceSet {
+        if self.gpus_have_parts { self.at_or_below(|device| gpus.contains(device.index)) } else { gpus }
     }
 
     pub(crate) fn device_named(&self, name: &str) -> Option<DeviceIndex> {

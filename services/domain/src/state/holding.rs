@@ -54,6 +54,14 @@ impl Holding {
         self.amounts.keys().filter_map(|&(device, _)| device).collect()
     }
 
+    /// GPUs of which an amount is held: of their own resources, or of a part such as a MIG instance.
+    pub(crate) fn shares(&self, hardware: &Hardware) -> DeviceSet {
+        if self.amounts.is_empty() {
+            return DeviceSet::EMPTY;
+        }
+        self.amounts.keys().filter_map(|&(device, _)| hardware.gpu_of(device?)).collect()
+    }
+
     /// Devices of which anything is held.
     pub(crate) fn devices(&self) -> DeviceSet {
         self.gpus() | &self.drawn_on()
@@ -176,7 +184,7 @@ impl Gauge<'_> {
             Counter::GpusAllocated | Counter::UfmAllocatedPorts | Counter::NmxcGpusAllocated => {
                 Reading::of(units.clone())
             }
-            Counter::GpuShares => Reading::of(holding.drawn_on() & &self.hardware.gpus),
+            Counter::GpuShares => Reading::of(holding.shares(self.hardware)),
             Counter::ServersAllocated => Reading::whether(
                 holding.attachment.is_some() || !units.is_empty() || !holding.amounts.is_empty(),
             ),

@@ -21,6 +21,8 @@ pub(crate) struct Server {
     pub past: Vec<Past>,
     /// The end of the latest moment that has left `past`.
     pub forgotten_until: Time,
+    /// The GPUs of the moments that have left it lately.
+    pub forgotten_gpus: DeviceSet,
     pub strandings: Vec<Stranding>,
     pub sights: Vec<Sight>,
 }
@@ -77,6 +79,7 @@ impl Row for Server {
             lots: Vec::new(),
             past: Vec::new(),
             forgotten_until: Time::default(),
+            forgotten_gpus: DeviceSet::EMPTY,
             strandings: Vec::new(),
             sights: Vec::new(),
         }
@@ -106,7 +109,7 @@ impl Server {
         if holding.is_dedicated() {
             self.hardware.gpus.clone()
         } else {
-            holding.devices() & &self.hardware.gpus
+            holding.gpus() | &holding.shares(&self.hardware)
         }
     }
 
@@ -166,6 +169,10 @@ impl Server {
             let superseded = Plane::ALL.iter().all(|&plane| (&holding[plane] - &later[plane]).is_empty());
             Plane::ALL.iter().for_each(|&plane| later[plane] |= &holding[plane]);
             if superseded && (*until < horizon || (crowded && age >= MOST * 3 / 4)) {
+                if self.forgotten_until < horizon {
+                    self.forgotten_gpus = DeviceSet::EMPTY;
+                }
+                self.forgotten_gpus |= &holding.devices();
                 self.forgotten_until = self.forgotten_until.max(*until);
                 forgotten.push(self.past.remove(index));
             }

@@ -38,7 +38,8 @@ impl<'a> Survey<'a> {
     }
 
     fn state(&self, device: DeviceIndex, plane: Option<Plane>) -> UnitState {
-        let shared = plane.is_none() && self.held.drawn_on().contains(device);
+        let shared = plane.is_none()
+            && (self.held.shares(&self.server.hardware) | &self.held.drawn_on()).contains(device);
         if shared || self.holder(device, plane).is_some() {
             UnitState::Held
         } else {
@@ -124,7 +125,7 @@ impl<'a> Reader<'a> {
                 server
                     .lots
                     .iter()
-                    .find(|lot| self.may_see(lot.tenant) && lot.holding.drawn_on().contains(gpu))
+                    .find(|lot| self.may_see(lot.tenant) && lot.holding.shares(hardware).contains(gpu))
             };
             SlotView {
                 gpu_id,

@@ -174,11 +174,7 @@ impl Fabric {
             source.seen.values().any(|coverage| coverage.everywhere.is_none_or(|looked| looked <= changed))
         };
         let waits = |source: &Source, server: &Server| {
-            self.planes().iter().any(|plane| {
-                let Some(looked) = self.last_look(source, plane, server.ix) else { return false };
-                let mut since = server.past_of(tenant.ix).take_while(|past| past.until >= looked);
-                since.any(|past| !(&past.holding[plane] - &server.holding(tenant.ix)[plane]).is_empty())
-            })
+            self.unconfirmed(source, server).any(|(past, _)| past.tenant == tenant.ix)
         };
         // Right after a release, its own server settles the question.
         let servers = || std::iter::once(&self.servers[last]).chain(self.servers_of(tenant));

@@ -257,6 +257,45 @@ crate::script::scenarios! {
         wait 1h
         usage => {a: {held: 8, leaked: 32, unused: 0}, b: {held: 48, leaked: 0, unused: 32}}
     "
+
+    units_that_cannot_be_placed_are_not_taken_for_none "
+        given {grace: 0}
+        assign {tenant: a, servers: [s1], gpuIds: [1, 2]}
+        report {sees: [ufmAllocatedPorts], tenants: [{name: a, holds: [{guids: [a1, a2]}]}]} => {warnings: ['~match no GPU']}
+        findings => []
+        release {tenant: a, all: true}
+        report {sees: [ufmAllocatedPorts], tenants: [{name: a, holds: [{guids: [a1, a2]}]}]}
+        findings => [{kind: leak, state: open, observed: 2}]
+        slots s1 => wwffffff
+    "
+
+    a_server_under_an_unknown_name_frees_nothing_and_is_not_missing "
+        given {grace: 0}
+        report {mode: follow, sees: [gpusAllocated], tenants: [{name: a, holds: [{server: s1, count: 2}]}]}
+        report {mode: follow, sees: [gpusAllocated], tenants: [{name: a, holds: [{server: s1.prod, count: 2}]}]} => {warnings: ['~s1.prod']}
+        slots s1 => hhffffff
+        findings {state: open} => []
+    "
+
+    a_count_does_not_stand_for_what_was_granted_after_it "
+        given {}
+        report {mode: follow, sees: [gpusAllocated], tenants: [{name: a, holds: [{server: s1, count: 2}]}]}
+        wait 1m
+        allocate {tenant: a, servers: [s1], gpuIds: [7, 8]}
+        report {mode: follow, sees: [gpusAllocated], observedAt: -5s, tenants: [{name: a, holds: [{server: s1, count: 2}]}]}
+        slots s1 => hhffffhh
+    "
+
+    ports_that_are_given_up_twice_are_stranded_once "
+        given {grace: 0}
+        allocate {tenant: a, servers: [s1], shared: true}
+        allocate {tenant: a, servers: [s1], gpuIds: [1]}
+        release {tenant: a, servers: [s1], gpuIds: [1], planes: [compute]}
+        release {tenant: a, servers: [s1], planes: [compute]}
+        wait 1m
+        findings => [{kind: stranded, revision: 1}]
+        report {intervalSeconds: 0, servers: []} => {detail: '~intervalSeconds'}
+    "
 }
 
 /// A ledger in which `a` holds so many servers, and the report of a source that agrees.

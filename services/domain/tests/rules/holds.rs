@@ -128,4 +128,20 @@ crate::script::scenarios! {
         wait 2m
         slots s1 => ffffffff
     "
+
+    asking_again_with_another_end_says_that_the_old_one_stands "
+        given {}
+        allocate {tenant: a, servers: [s1], ttlSeconds: 60} as $lease
+        allocate {tenant: a, servers: [s1]} => {outcome: unchanged, warnings: ['~$lease (until']}
+    "
+
+    a_part_of_a_gpu_is_a_share_of_it "
+        given {servers: 0}
+        list {name: s1, devices: [{gpuId: 1, devices: [{name: m0, resources: {mig: 1}}, {name: m1, resources: {mig: 1}}]}]}
+        allocate {tenant: a, want: {resources: {mig: 1}}} => {counters: {gpuShares: 1}}
+        tenant a => {gpusCharged: 0.5}
+        slots s1 => h
+        assign {tenant: b, servers: [s1]} => {code: GPU_ALREADY_ALLOCATED, detail: '~a holds GPU 1'}
+        release {tenant: a, servers: [s1], gpuIds: [1]} => {counters: {gpuShares: 0}}
+    "
 }

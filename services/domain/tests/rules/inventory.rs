@@ -181,4 +181,28 @@ crate::script::scenarios! {
         allocate {tenant: a, servers: [s1]} => {counters: {gpusAllocated: 1024}}
         list {source: other, name: s1, devices: [{name: nic}]} => TOO_LARGE
     "
+
+    a_vaguer_name_of_the_same_model_does_not_replace_the_fuller "
+        given {servers: 0}
+        list {name: s1, gpus: 1, model: NVIDIA H100 80GB HBM3}
+        list {source: slurm, name: s1, gpus: 1, model: h100}
+        devices => [{model: NVIDIA H100 80GB HBM3}]
+        list {source: slurm, name: s1, gpus: 1, model: h200}
+        devices => [{model: h200}]
+    "
+
+    names_stay_unique_whatever_they_are "
+        given {servers: 0}
+        list {name: s1, devices: [{name: device, gpuId: 1, uuid: U1}]}
+        list {name: s1, devices: [{name: device, gpuId: 1, uuid: U2}]}
+        devices => [{name: device, uuid: U2}, {name: U1}]
+    "
+
+    a_gpu_does_not_shed_its_leak_by_moving "
+        given {servers: 0}
+        list {name: s1, devices: [{uuid: U1}]}
+        report {sees: [gpusAllocated], tenants: [{name: x, holds: [{uuids: [U1]}]}]}
+        list {name: s2, devices: [{uuid: U1}]} => {warnings: ['~moved', '~quarantined']}
+        slots s2 => q
+    "
 }

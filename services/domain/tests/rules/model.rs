@@ -112,7 +112,7 @@ fn fleet(random: &mut Rng) -> (Ledger, Vec<Plane>) {
     let planes =
         random.choice([&[Compute, Infiniband][..], &[Infiniband], &[Compute, Nvlink], Plane::ALL]).unwrap();
     let mut ledger = Ledger::new();
-    ledger.must(json!({"type": "createFabric", "planes": planes, "graceSeconds": 60}));
+    ledger.must(json!({"type": "createFabric", "planes": planes, "graceSeconds": random.choice([0, 60])}));
     for tenant in TENANTS {
         ledger.must(json!({"type": "createTenant", "tenant": tenant, "maxGpusAllowed": QUOTA}));
     }

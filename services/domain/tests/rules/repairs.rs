@@ -121,3 +121,24 @@ fn a_suspect_report_is_forgotten_when_the_source_recovers() {
     assert_eq!(ledger.open_findings(), []);
     ledger.check_replay();
 }
+
+#[test]
+fn accept_applies_only_the_report_that_was_seen_and_another_rack_does_not_clear_it() {
+    let (mut ledger, mut report) = agreed_fleet(40);
+    let servers = report["covers"].as_array().unwrap().clone();
+    (report["covers"], report["tenants"]) = (json!(servers[..20]), json!([]));
+    ledger.must(report.clone());
+    ledger.must(json!({"type": "sync", "source": "fm", "sees": ["gpusAllocated"], "covers": [servers[39]],
+                       "tenants": [{"name": "a", "holds": [{"server": servers[39], "count": 8}]}]}));
+    let alarm = ledger.open_findings().remove(0);
+    assert_eq!((alarm.kind, alarm.revision), (FindingKind::SuspectReport, Some(1)));
+
+    report["tenants"] = json!([{"name": "x", "holds": [{"server": servers[0], "gpuIds": [1]}]}]);
+    ledger.must(report);
+    assert_eq!(
+        ledger
+            .send(json!({"type": "resolve", "finding": alarm.id, "revision": 1, "action": "accept"}))
+            .status(),
+        409
+    );
+}

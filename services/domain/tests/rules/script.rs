@@ -113,7 +113,7 @@ fn send(ledger: &mut Ledger, mut command: Value, fields: Value) -> Value {
 
 /// Each tenant's GPU-hours so far, rounded to hide the milliseconds between steps.
 fn usage(ledger: &Ledger) -> Value {
-    let mut sums = HashMap::<_, Usage>::new();
+    let mut sums = std::collections::BTreeMap::<_, Usage>::new();
     for meter in ledger.state.meters(&"east".parse().unwrap(), ledger.now) {
         let sum = sums.entry(meter.tenant.to_string()).or_default();
         *sum = *sum + meter.usage;

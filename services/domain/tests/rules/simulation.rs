@@ -15,6 +15,9 @@ const SERVERS: [&str; 2] = ["s1", "s2"];
 /// A tenant on a server's port.
 type Member = (&'static str, &'static str, GpuId);
 
+/// When, and whether these are to join or to leave.
+type Order = (Time, bool, Vec<Member>);
+
 /// How much of what it knows a source tells.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Detail {
@@ -30,8 +33,8 @@ struct World {
     stuck_percent: u8,
     ledger: Ledger,
     granted: BTreeSet<Member>,
-    /// Each server carries out its orders in turn, at its own pace: when, and whether to join or to leave.
-    orders: BTreeMap<&'static str, VecDeque<(Time, bool, Vec<Member>)>>,
+    /// Each server carries out its orders in turn, at its own pace.
+    orders: BTreeMap<&'static str, VecDeque<Order>>,
     members: BTreeSet<Member>,
     /// Reports on their way, which may overtake each other: when they arrive, and when they were listed.
     in_flight: Vec<(Time, Time, BTreeSet<Member>)>,

@@ -112,4 +112,55 @@ crate::script::scenarios! {
         report {sees: [gpusAllocated], covers: [s1], tenants: []}
         slots s1 => ffffffff
     "
+
+    another_grant_does_not_explain_an_older_count "
+        given {grace: 0}
+        assign {tenant: a, servers: [s1]}
+        release {tenant: a, all: true}
+        report {sees: [ufmAllocatedPorts], tenants: [{name: a, counters: {ufmAllocatedPorts: 8}}]}
+        assign {tenant: a, servers: [s2]}
+        slots s1 => wwwwwwww
+        assign {tenant: a, servers: [s1]}
+        findings {kind: leak} => []
+    "
+
+    nor_does_it_while_that_count_is_pending "
+        given {}
+        allocate {tenant: a, servers: [s1], gpuIds: [1, 2]}
+        release {tenant: a, all: true}
+        report {sees: [gpusAllocated], intervalSeconds: 600, tenants: [{name: a, holds: [{server: s1, count: 2}]}]}
+        allocate {tenant: a, servers: [s1], gpuIds: [7, 8]}
+        slots s1 => wwffffhh
+    "
+
+    a_server_in_excess_withholds_what_was_released_there_or_all_of_it "
+        given {grace: 0}
+        allocate {tenant: a, servers: [s1], gpuIds: [1, 2]}
+        release {tenant: a, servers: [s1], gpuIds: [1]}
+        release {tenant: a, all: true}
+        report {sees: [serversAllocated], tenants: [{name: a, holds: [{server: s1, attachment: shared}]},
+          | {name: x, holds: [{server: s2, attachment: dedicated}]}]}
+        slots s1 => wwffffff
+        slots s2 => wwwwwwww
+        retire {servers: [s2]} => {code: STILL_HELD, detail: '~still shows'}
+    "
+
+    a_rack_that_falls_silent_confirms_nothing "
+        given {}
+        allocate {tenant: a, servers: [s1]}
+        report {sees: [gpusAllocated], covers: [s1], intervalSeconds: 30, tenants: []}
+        release {tenant: a, all: true}
+        wait 5m
+        report {sees: [gpusAllocated], covers: [s2], intervalSeconds: 30, tenants: []}
+        slots s1 => wwwwwwww
+    "
+
+    a_released_share_waits_too "
+        given {servers: 0}
+        list {name: s1, devices: [{gpuId: 1, resources: {memoryMiB: 100}}]}
+        allocate {tenant: a, want: {resources: {memoryMiB: 10}}}
+        report {sees: [gpuShares], intervalSeconds: 600, tenants: []}
+        release {tenant: a, all: true} => {verdict: pending}
+        allocate {tenant: b, servers: [s1]} => WITHHELD
+    "
 }
