@@ -154,3 +154,29 @@ fn gpus_and_attachments_are_reclaimed_each_by_its_own_route() {
         ]),
     );
 }
+
+#[test]
+fn a_port_that_it_has_in_another_slot_is_not_reclaimed() {
+    let (ledger, fake) = (ledger(), manager(true));
+    let rows: String = (1..=8).map(|gpu| format!("hgx-01,{gpu},0x1{}\n", 9 - gpu)).collect();
+    let file = save(&ledger, "ports.csv", format!("server,gpuId,portGuid\n{rows}"));
+    ledger.cli(&format!("sync --from csv {file}")).ok();
+    assign(&ledger, "hgx-01", &[8]);
+    sync(&ledger, &fake, "--no-inventory").ok();
+    approve(&ledger);
+    sync(&ledger, &fake, "--no-inventory --reclaim").ok().says("other ports in those slots");
+    assert_eq!(changes(&fake), [] as [Value; 0]);
+}
+
+#[test]
+fn the_session_token_is_in_no_error() {
+    let fake = Fake::start(|request| {
+        Answer::Json(match &*request.path {
+            "/login" => json!({"access_token": "s3cret"}),
+            _ => {
+                json!({"status": "error", "message": format!("expired: {}", request.header("authorization"))})
+            }
+        })
+    });
+    sync(&ledger(), &fake, "").exits(1).says("expired: Bearer ***");
+}

@@ -174,3 +174,68 @@ fn options_that_cannot_work_together_are_bad_usage() {
     let ran = run(&mut gpuledger("sync -f east --from ufm https://me:hunter2@ufm.invalid")).exits(2);
     assert!(!ran.says("GPULEDGER_SOURCE_PASSWORD").stderr.contains("hunter2"));
 }
+
+fn sync_cluster(ledger: &Ledger, items: &[Value], flags: &str) -> Ran {
+    ledger.cli(&format!("sync --from kubernetes {} {flags}", dump(ledger, items))).ok()
+}
+
+#[test]
+fn a_dead_node_is_closed_until_the_node_itself_shows_otherwise() {
+    let ledger = empty(&["compute"]);
+    let free_after = |items: &[Value]| {
+        sync_cluster(&ledger, items, "");
+        fabric(&ledger)["freeGpus"].clone()
+    };
+    assert_eq!(free_after(&[node("n", gpus(1))]), 1);
+    assert_eq!(free_after(&[node("n", gpus(0))]), 0);
+    assert_eq!(free_after(&[node("n", gpus(1))]), 1);
+
+    let [mut dead, mut cpu] = ["n", "cpu"].map(|name| node(name, json!({})));
+    dead["status"]["conditions"] = json!([]);
+    cpu["status"]["conditions"] = json!([]);
+    assert_eq!(free_after(&[dead, cpu]), 0);
+    assert_has(&fabric(&ledger), json!({"servers": 1}));
+
+    let spec = json!({"driver": "gpu.nvidia.com", "nodeName": "n", "pool": {"name": "n"}, "devices": [{"name": "gpu-0"}]});
+    let slice = json!({"kind": "ResourceSlice", "metadata": {"name": "s"}, "spec": spec});
+    assert_eq!(free_after(&[slice.clone(), pod("kube-system", "dns", "n", json!({}))]), 0);
+    assert_eq!(free_after(&[slice, node("n", json!({}))]), 1);
+}
+
+#[test]
+fn a_sliced_gpu_is_in_no_instance() {
+    let ledger = empty(&["compute"]);
+    let mut mixed = node("n", json!({"nvidia.com/gpu": "1", "nvidia.com/mig-1g.10gb": "7"}));
+    mixed["metadata"]["labels"] =
+        json!({"nvidia.com/gpu.count": "2", "nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"});
+    sync_cluster(&ledger, &[mixed], "");
+    ledger.command(json!({"type": "createTenant", "tenant": "acme"})).ok();
+    ledger.cli("allocate -t acme --instance-type A100_2x").exits(1).says("cordoned or sliced");
+    ledger.cli("allocate -t acme --instance-type A100_1x").ok();
+    let tenant = ledger.get("/v1/fabrics/east/tenants/acme").ok();
+    assert_eq!(tenant["resources"], json!({"nvidia.com/gpu": 1}));
+}
+
+#[test]
+fn a_hold_keeps_its_vendor_while_slots_shift() {
+    let ledger = empty(&["compute"]);
+    for (nvidia, absent) in [("1", 0), ("0", 1), ("1", 0)] {
+        let both = node("n", json!({"nvidia.com/gpu": nvidia, "habana.ai/gaudi": "2"}));
+        sync_cluster(&ledger, &[both, pod("acme", "train", "n", gpus(1))], "--adopt");
+        let devices = ledger.list("/v1/fabrics/east/devices");
+        assert_eq!((devices.len(), devices.iter().filter(|gpu| gpu["absent"] == true).count()), (3, absent));
+        let held: Vec<_> = devices.iter().filter(|gpu| gpu["tenant"] == "acme").collect();
+        assert_has(&json!(held), json!([{"resourceName": "nvidia.com/gpu"}]));
+    }
+}
+
+#[test]
+fn slices_are_compared_without_inventory_only_if_the_ledger_has_them() {
+    let ledger = empty(&["compute"]);
+    ledger.cli(&format!("sync --from csv {}", save(&ledger, "fleet.csv", "server,gpus\nn,2\n"))).ok();
+    let slices = json!({"nvidia.com/gpu.shared": "8"});
+    let items = [node("n", slices.clone()), pod("acme", "slices", "n", slices)];
+    sync_cluster(&ledger, &items, "--no-inventory --adopt").says("nvidia.com/gpu.shared was not compared");
+    sync_cluster(&ledger, &items[..1], "");
+    sync_cluster(&ledger, &items, "--no-inventory --adopt").says("1 hold adopted");
+}

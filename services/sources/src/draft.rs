@@ -15,10 +15,13 @@ pub(crate) const MEMORY: Name = Name::constant("memoryMiB");
 pub(crate) const CORES: Name = Name::constant("cores");
 /// The label of servers whose GPUs reach each other over NVLink.
 pub(crate) const NVLINK_DOMAIN: Name = Name::constant("nvlinkDomain");
+/// As a number of GPUs to keep back: all, even those that only another source lists.
+pub(crate) const ALL_GPUS: u16 = limits::SERVER_DEVICES as u16;
 
 #[derive(Default)]
 pub(crate) struct Draft {
     pub(crate) servers: Vec<ServerSpec>,
+    bare_nodes: Vec<ServerSpec>,
     /// With none, there is no report.
     pub(crate) sees: BTreeSet<Measure>,
     /// Absent for every server.
@@ -26,8 +29,6 @@ pub(crate) struct Draft {
     shows: Shows,
     tenants: BTreeMap<TenantName, TenantReport>,
     uncertain: BTreeSet<ServerName>,
-    /// How many of each server's GPUs its slices may lie on.
-    pub(crate) sliced_gpus: BTreeMap<ServerName, u64>,
     /// Each message with what it is about, so that a fault on a thousand servers takes one line.
     warnings: BTreeMap<String, BTreeSet<String>>,
 }
@@ -41,6 +42,16 @@ pub(crate) enum Readiness {
     Down,
 }
 
+impl Readiness {
+    fn apply_to(self, server: &mut ServerSpec) {
+        match self {
+            Self::Ready => {}
+            Self::Closed => server.unhealthy_gpus = ALL_GPUS,
+            Self::Down => server.healthy = Some(false),
+        }
+    }
+}
+
 impl Draft {
     /// For a source that shows usage, and speaks only of its own nodes.
     pub(crate) fn of_scheduler() -> Self {
@@ -49,13 +60,28 @@ impl Draft {
 
     /// Lists a scheduler's node. With no devices it says nothing of them.
     pub(crate) fn list_node(&mut self, mut server: ServerSpec, gpus: Vec<DeviceSpec>, readiness: Readiness) {
-        match readiness {
-            Readiness::Ready => {}
-            Readiness::Closed if !gpus.is_empty() => server.unhealthy_gpus = gpus.len() as u16,
-            Readiness::Closed | Readiness::Down => server.healthy = Some(false),
+        readiness.apply_to(&mut server);
+        // A count does not say of which vendor's GPUs it speaks.
+        let is_mixed = !gpus.iter().map(|gpu| &gpu.resource_name).all_equal();
+        if server.unhealthy_gpus > 0 && (is_mixed || usize::from(server.unhealthy_gpus) >= gpus.len()) {
+            server.unhealthy_gpus = ALL_GPUS;
+        }
+        // Nothing else closes a server that offers only slices.
+        if readiness == Readiness::Closed
+            && gpus.is_empty()
+            && server.resources.values().any(|&amount| amount > 0)
+        {
+            server.healthy = Some(false);
         }
         server.devices = (!gpus.is_empty()).then_some(gpus);
         self.servers.push(server);
+    }
+
+    /// Notes the health of a node that shows no accelerator.
+    pub(crate) fn note_bare_node(&mut self, name: &ServerName, readiness: Readiness) {
+        let mut server = ServerSpec::new(name.clone());
+        readiness.apply_to(&mut server);
+        self.bare_nodes.push(server);
     }
 
     pub(crate) fn see(&mut self, counter: Counter) {
@@ -68,10 +94,10 @@ impl Draft {
         }
     }
 
-    /// Keeps a server out of the report, because the input shows only part of what is held there.
+    /// Closes a server and keeps it out of the report, because the input shows only part of what is held there.
     pub(crate) fn leave_out(&mut self, server: &ServerName, why: &str) {
         self.uncertain.insert(server.clone());
-        self.warn_of(format!("holdings were not compared where {why}"), server);
+        self.warn_of(format!("holdings were not compared, and no GPU may be granted, where {why}"), server);
     }
 
     pub(crate) fn tenant(&mut self, name: &TenantName) -> &mut TenantReport {
@@ -93,28 +119,13 @@ impl Draft {
         self.warnings.entry(message.into()).or_default().insert(subject.to_string());
     }
 
-    /// No source says which GPU a slice lies on, so each one in use keeps a GPU from being granted whole.
-    fn withhold_sliced_gpus(&mut self) {
-        let mut in_use = BTreeMap::<&ServerName, u64>::new();
-        for hold in self.tenants.values().flat_map(|tenant| &tenant.holds) {
-            if let Some(server) =
-                hold.server.as_ref().filter(|_| hold.uuids.is_empty() && hold.gpu_ids.is_empty())
-            {
-                let sum = in_use.entry(server).or_default();
-                *sum = hold.resources.values().fold(*sum, |sum, &slices| sum.saturating_add(slices));
-            }
-        }
-        for server in &mut self.servers {
-            let touched =
-                in_use.get(&server.name).min(self.sliced_gpus.get(&server.name)).copied().unwrap_or(0);
-            let most = server.devices.as_ref().map_or(limits::SERVER_DEVICES, Vec::len) as u64;
-            server.unhealthy_gpus = touched.saturating_add(server.unhealthy_gpus.into()).min(most) as u16;
-        }
-    }
-
     pub(crate) fn finish(mut self, source: &str) -> Reading {
-        self.withhold_sliced_gpus();
         let certain = |server: &ServerName| !self.uncertain.contains(server);
+        for server in
+            self.servers.iter_mut().chain(&mut self.bare_nodes).filter(|server| !certain(&server.name))
+        {
+            Readiness::Closed.apply_to(server);
+        }
         let mut fields = SyncFields::new(label(source));
         let covers = self.covers.take().map(|covers| covers.into_iter().filter(certain).collect_vec());
         if !self.sees.is_empty() && covers.as_ref().is_none_or(|covers| !covers.is_empty()) {
@@ -134,7 +145,7 @@ impl Draft {
         if !self.servers.is_empty() || fields.tenants.is_none() {
             fields.servers = Some(self.servers);
         }
-        Reading { fields, warnings }
+        Reading { fields, warnings, bare_nodes: self.bare_nodes }
     }
 }
 

@@ -92,6 +92,8 @@ pub(crate) struct Http {
     pub(crate) token: Option<String>,
     pub(crate) user: Option<String>,
     pub(crate) password: Option<String>,
+    /// The token from logging in.
+    pub(crate) session: Option<String>,
 }
 
 impl Http {
@@ -122,6 +124,7 @@ impl Http {
             token: token.as_ref().map(Secret::reveal).transpose()?,
             user: user.clone(),
             password: password.as_ref().map(Secret::reveal).transpose()?,
+            session: None,
         })
     }
 
@@ -185,7 +188,10 @@ impl Http {
 
     /// A parser's complaint quotes the reply, which may quote the request.
     fn redact(&self, error: anyhow::Error) -> anyhow::Error {
-        let secrets = self.token.iter().chain(&self.password).filter(|secret| !secret.is_empty());
+        let secrets = [&self.token, &self.password, &self.session]
+            .into_iter()
+            .flatten()
+            .filter(|secret| !secret.is_empty());
         let text = format!("{error:#}");
         let redacted = secrets.fold(text.clone(), |text, secret| text.replace(secret, "***"));
         if redacted == text || error.is::<Refused>() { error } else { anyhow!(redacted) }

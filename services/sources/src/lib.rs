@@ -13,6 +13,7 @@ mod json_stream;
 mod kubernetes;
 mod native;
 mod nvidia_smi;
+mod reading;
 mod slurm;
 mod spreadsheet;
 mod table;
@@ -26,10 +27,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use fabric_manager::{FabricManager, Reclaim};
-use gpuledger_schema::{FabricName, Name, ServerName, SyncFields, Time};
+use gpuledger_schema::{FabricName, Name, ServerName, Time};
 pub use http::Credentials;
 use http::Http;
 pub use input::{Input, Progress};
+pub use reading::Reading;
 use strum::{Display, EnumString, VariantArray};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
@@ -82,13 +84,6 @@ impl Settings {
             timeout: Duration::from_secs(60),
         }
     }
-}
-
-/// One `sync` command, and what its input had that deserves a look.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reading {
-    pub fields: SyncFields,
-    pub warnings: Vec<String>,
 }
 
 /// A source that can be read again and again. Reading blocks, and over HTTP it needs the program to

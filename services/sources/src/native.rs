@@ -49,5 +49,5 @@ pub(crate) fn translate(text: &str, stem: &str, target: &FabricName) -> Result<R
     let source = source.unwrap_or_else(|| label(&format!("json:{stem}")));
     let fields =
         SyncFields { source, servers, tenants, sees, covers, observed_at, interval_seconds, shows, mode };
-    Ok(Reading { fields, warnings: Vec::new() })
+    Ok(Reading { fields, warnings: Vec::new(), bare_nodes: Vec::new() })
 }

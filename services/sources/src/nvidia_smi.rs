@@ -26,7 +26,7 @@ pub(crate) fn translate(text: &str, server: &ServerName) -> Result<Reading> {
     let is_header = |keys: &[String]| keys.iter().any(|key| matches!(&**key, "uuid" | "gpuuuid" | "index"));
     let table = Table::find(text, is_header)?.context(
         "line 1: found no header with `uuid` or `index`; save \
-         `nvidia-smi --query-gpu=index,uuid,name,memory.total --format=csv`, without noheader",
+         `nvidia-smi --query-gpu=index,uuid,name,memory.total,count --format=csv`, without noheader",
     )?;
     let mut draft = Draft::default();
     let (mut gpus, mut labels) = (Vec::new(), Labels::new());
@@ -38,10 +38,14 @@ pub(crate) fn translate(text: &str, server: &ServerName) -> Result<Reading> {
             gpus.push(DeviceSpec { healthy: Some(false), ..draft::gpu(index)? });
         }
     }
+    if table.column(&["count"])?.is_none() {
+        draft.warn("add `count` to --query-gpu; without it, a file that is cut short turns GPUs absent");
+    }
+    let listed = lost.len() + table.rows.iter().filter(|row| !row.cells[0].starts_with(LOST)).count();
     for (position, row) in table.rows.iter().enumerate() {
         if !row.cells[0].starts_with(LOST) {
             let values = Values { table: &table, row };
-            let gpu = values.gpu(position, table.rows.len() + lost.len(), &mut draft);
+            let gpu = values.gpu(position, listed, &mut draft);
             let gpu = gpu.with_context(|| format!("line {}", row.line))?;
             let is_new = gpus
                 .iter()

@@ -10,7 +10,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use gpuledger_schema::{
-    self as schema, Action, Checked, FabricName, Mode, Name, Problem, Reply, ServerName, Time,
+    self as schema, Action, Checked, Code, FabricName, Mode, Name, Problem, Query, Reply, ServerName,
+    ServerView, Time,
 };
 use gpuledger_sources::{Credentials, Input, Kind, Reading, Settings, Source};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -150,10 +151,12 @@ impl Sync {
             context,
             fabric,
             size,
+            known: HashSet::new(),
             warnings: Default::default(),
         };
         if self.print {
-            for Prepared { command, warnings } in session.read()? {
+            let prepared = session.read()?.into_iter().map(|reading| self.prepare(reading, &session.fabric));
+            for Prepared { command, warnings } in prepared.collect::<Result<Vec<_>>>()? {
                 output::warnings(&warnings);
                 output::json_line(&*command)?;
             }
@@ -184,7 +187,7 @@ impl Sync {
     /// Applies the command line to a reading.
     fn prepare(
         &self,
-        Reading { mut fields, mut warnings }: Reading,
+        Reading { mut fields, mut warnings, .. }: Reading,
         fabric: &FabricName,
     ) -> Result<Prepared> {
         fields.source = self.source.clone().unwrap_or(fields.source);
@@ -222,19 +225,58 @@ struct Session<'a> {
     source: Source,
     /// Of all inputs together, if they are files.
     size: Option<u64>,
+    /// The servers listed so far, for a token that may not ask the ledger for them.
+    known: HashSet<ServerName>,
     /// Those of the round before and of this one, so that a watch says each thing once.
     warnings: [HashSet<String>; 2],
 }
 
 impl Session<'_> {
-    /// Reads and checks every input, so that one bad file stops all from being sent.
-    fn read(&mut self) -> Result<Vec<Prepared>> {
+    fn read(&mut self) -> Result<Vec<Reading>> {
         let bar = match self.size {
             Some(_) => progress("reading {bar:30} {decimal_bytes} of {decimal_total_bytes}", self.size),
             None => progress("{spinner} reading: {decimal_bytes}", None),
         };
-        let readings = block_in_place(|| self.source.read(&|bytes| bar.inc(bytes)))?;
-        readings.into_iter().map(|reading| self.options.prepare(reading, &self.fabric)).collect()
+        block_in_place(|| self.source.read(&|bytes| bar.inc(bytes)))
+    }
+
+    /// Reads and checks every input, so that one bad file stops all from being sent.
+    async fn read_for(&mut self, client: &Client) -> Result<Vec<Prepared>> {
+        let mut prepared = Vec::new();
+        for mut reading in self.read()? {
+            if !self.options.no_inventory {
+                self.list_bare_nodes(&mut reading, client).await?;
+            } else if reading.offers_resources()
+                && let Some(servers) = self.servers(client).await?
+            {
+                reading.keep_to_resources_of(&servers);
+            }
+            prepared.push(self.options.prepare(reading, &self.fabric)?);
+        }
+        Ok(prepared)
+    }
+
+    async fn list_bare_nodes(&mut self, reading: &mut Reading, client: &Client) -> Result<()> {
+        if !reading.bare_nodes.is_empty() {
+            if let Some(servers) = self.servers(client).await? {
+                self.known = servers
+                    .into_iter()
+                    .flat_map(|server| server.aliases.into_iter().chain([server.name]))
+                    .collect();
+            }
+            reading.list_bare_nodes(&self.known);
+        }
+        self.known.extend(reading.fields.servers.iter().flatten().map(|server| server.name.clone()));
+        Ok(())
+    }
+
+    /// Absent for a token of role `source`, which may not read.
+    async fn servers(&self, client: &Client) -> Result<Option<Vec<ServerView>>> {
+        let is_forbidden = |problem: &Problem| problem.code == Code::Forbidden;
+        match client.list(&["fabrics", &self.fabric, "servers"], &Query::new()).await {
+            Err(error) if error.downcast_ref().is_some_and(is_forbidden) => Ok(None),
+            page => Ok(Some(page?.items)),
+        }
     }
 
     fn warn(&mut self, warnings: &[String]) {
@@ -267,7 +309,7 @@ impl Session<'_> {
 
     /// Also returns the name under which it was sent.
     async fn read_and_send(&mut self, client: &Client, is_first: bool) -> Result<(Exit, Option<Name>)> {
-        let all = self.read().context("nothing was sent")?;
+        let all = self.read_for(client).await.context("nothing was sent")?;
         let is_stream = all.len() > 1 || self.options.watch.is_some() || self.options.reclaim;
         let (mut exit, mut source) = (Exit::Done, None);
         for Prepared { command, warnings } in all {

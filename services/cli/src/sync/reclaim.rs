@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use gpuledger_schema::{
-    DisputedHold, FabricName, FabricView, FindingState, FindingView, Name, Query, TenantName,
+    DeviceView, DisputedHold, FabricName, FabricView, FindingState, FindingView, Name, Query, TenantName,
 };
 use gpuledger_sources::{FabricManager, Reclaim};
 use tokio::task::block_in_place;
@@ -48,7 +48,12 @@ impl Job<'_> {
                     None => {
                         output::note(format_args!("not reclaimed, since no longer in dispute: {planned}"))
                     }
-                    Some(reclaim) => self.carry_out(reclaim, manager, &mut tally),
+                    Some(reclaim) if manager.agrees_on_ports(&reclaim, &self.devices(&reclaim).await?) => {
+                        self.carry_out(reclaim, manager, &mut tally)
+                    }
+                    Some(reclaim) => tally.warnings.push(format!(
+                        "cannot reclaim {reclaim}: Fabric Manager has other ports in those slots; release them there"
+                    )),
                 }
             }
         }
@@ -69,6 +74,12 @@ impl Job<'_> {
             output::note(format_args!("reclaimed {reclaim}"));
             tally.done.push(reclaim);
         }
+    }
+
+    async fn devices(&self, reclaim: &Reclaim) -> Result<Vec<DeviceView>> {
+        let query = Query { server: Some(reclaim.server.clone()), ..Query::new() };
+        let page = self.client.list(&["fabrics", self.fabric, "devices"], &query).await;
+        Ok(page.context("--reclaim must read the devices")?.items)
     }
 
     async fn findings(&self, tenant: Option<TenantName>) -> Result<Vec<FindingView>> {

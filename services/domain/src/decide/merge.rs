@@ -6,6 +6,7 @@ use gpuledger_schema::{
     Condition, DeviceFacts, DeviceIndex, DeviceSpec, DeviceWord, GpuId, Name, Resources, ServerFacts,
     ServerSpec, ServerWord,
 };
+use itertools::Itertools;
 
 pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSpec) -> ServerFacts {
     let index = facts.sources.iter().position(|word| word.source == *source).unwrap_or_else(|| {
@@ -118,22 +119,44 @@ fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Opti
     let by_uuid = index(known, |device| device.uuid.as_ref());
     pass(&mut |spec| by_uuid.get(spec.uuid.as_ref()?).copied());
     let by_slot = index(known, |device| device.gpu_id.as_ref());
-    pass(&mut |spec| by_slot.get(spec.gpu_id.as_ref()?).copied());
+    pass(&mut |spec| {
+        by_slot.get(spec.gpu_id.as_ref()?).copied().filter(|&at| !other_vendor(known, at, spec))
+    });
     let by_name = index(known, |device| Some(&device.name));
     pass(&mut |spec| by_name.get(spec.name.as_ref()?).copied());
     // When a GPU is lost and the rest shift down, a source that only counts slots still means that GPU.
     let ever_listed = |device: &DeviceFacts| {
         device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
     };
-    let mut lost =
-        known.iter().filter(|device| device.is_gpu() && device.gpu_id.is_none() && ever_listed(device));
-    pass(&mut |spec| match spec {
-        DeviceSpec { gpu_id: Some(_), uuid: None, name: None, .. } => {
-            lost.next().map(|gpu| usize::from(gpu.index))
+    // Where one vendor's GPUs come or go, those of the others shift too.
+    let gpus = || known.iter().filter(|device| device.is_gpu());
+    let is_mixed = !gpus()
+        .map(|gpu| &gpu.resource_name)
+        .chain(listed.iter().map(|each| &each.spec.resource_name))
+        .flatten()
+        .all_equal();
+    for (Listed { spec, .. }, found) in listed.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
+        if let DeviceSpec { gpu_id: Some(_), uuid: None, name: None, .. } = spec {
+            let has_shifted = |gpu: &DeviceFacts| {
+                gpu.gpu_id.is_none() || (is_mixed && gpu.resource_name == spec.resource_name)
+            };
+            let shifted =
+                gpus().filter(|gpu| has_shifted(gpu) && ever_listed(gpu)).map(|gpu| usize::from(gpu.index));
+            *found = shifted
+                .filter(|&at| !taken[at] && may_be(&known[at], spec))
+                .find(|&at| !other_vendor(known, at, spec));
+            found.iter().for_each(|&at| taken[at] = true);
         }
-        _ => None,
-    });
+    }
     found
+}
+
+/// The default name may be a mere guess, unless the server is known to have the listed one beside it.
+fn other_vendor(known: &[DeviceFacts], at: usize, spec: &DeviceSpec) -> bool {
+    let (Some(own), Some(given)) = (&known[at].resource_name, &spec.resource_name) else { return false };
+    own.split('/').next() != given.split('/').next()
+        && (*own != DeviceFacts::DEFAULT_RESOURCE_NAME
+            || known.iter().any(|device| device.resource_name == spec.resource_name))
 }
 
 fn index<'a, K: Eq + std::hash::Hash>(

@@ -42,7 +42,9 @@ impl Cause {
                 "with GPUs withheld (wait for the sources' next reports, or resolve their findings)"
             }
             Self::Quarantined => "with devices in quarantine (unquarantine lifts that)",
-            Self::Unhealthy => "with unhealthy or absent devices (repair them and sync)",
+            Self::Unhealthy => {
+                "with devices that are unhealthy, absent, cordoned or sliced (sync once their source offers them)"
+            }
             Self::Topology => "whose devices do not lie as asked (leave out within or contiguous)",
             Self::TooFewWithLabel => "where too few with that label's value have room (lower serverCount)",
             Self::NotEnough => "without enough free (ask for less, or wait for a release)",

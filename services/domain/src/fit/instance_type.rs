@@ -42,7 +42,9 @@ impl InstanceType {
             return Err(Cause::WrongSize);
         }
         let part = |total: u64| (u128::from(total) * u128::from(size) / u128::from(build.gpus.len())) as u64;
-        let parts = build.layout.resources.iter().map(|(name, &total)| (name.clone(), part(total)));
+        // A name with a domain, such as `nvidia.com/mig-1g.10gb`, counts slices, which lie on other GPUs.
+        let own = build.layout.resources.iter().filter(|(name, _)| !name.contains('/'));
+        let parts = own.map(|(name, &total)| (name.clone(), part(total)));
         Ok(parts.filter(|&(_, amount)| amount > 0).collect())
     }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gpuledger_schema::{Counter, FabricName, ServerName};
+use gpuledger_schema::{Counter, DeviceView, FabricName, GpuId, Guid, ServerName};
 pub use reclaim::Reclaim;
 use replies::{Failed, Replies, Reply};
 use reqwest::Method;
@@ -33,14 +33,14 @@ pub struct FabricManager {
     fabric: String,
     /// Whether it is served under `/api/fm` and takes a bare token, or has no prefix and takes a bearer token.
     is_prefixed: bool,
-    /// The token from logging in.
-    session: Option<String>,
     scalable_units: HashMap<ServerName, u32>,
+    /// The port that each of its `gpuIds` stands for.
+    ports: HashMap<(ServerName, GpuId), Guid>,
 }
 
 impl FabricManager {
     /// The URL may name the fabric, where it is not called as in the ledger.
-    pub(crate) fn new(http: Http, fabric: &FabricName, earlier: Option<Self>) -> Self {
+    pub(crate) fn new(mut http: Http, fabric: &FabricName, earlier: Option<Self>) -> Self {
         let path = http.url.path();
         let fabric = path
             .split('/')
@@ -51,8 +51,9 @@ impl FabricManager {
             .to_owned();
         let given = path.contains("/api/fm");
         let (is_prefixed, session) =
-            earlier.map_or((given, None), |earlier| (earlier.is_prefixed, earlier.session));
-        Self { http, fabric, is_prefixed, session, scalable_units: HashMap::new() }
+            earlier.map_or((given, None), |earlier| (earlier.is_prefixed, earlier.http.session));
+        http.session = session;
+        Self { http, fabric, is_prefixed, scalable_units: HashMap::new(), ports: HashMap::new() }
     }
 
     pub(crate) fn read(&mut self, progress: Progress) -> Result<Reading> {
@@ -93,7 +94,22 @@ impl FabricManager {
         }
         let units = replies.rows.iter().filter_map(|row| row.gpu_hostname.clone().zip(row.su_id));
         self.scalable_units = units.collect();
-        translate::translate(&replies)
+        let reading = translate::translate(&replies)?;
+        let ports = reading.fields.servers.iter().flatten().flat_map(|server| {
+            let gpus = server.devices.iter().flatten();
+            gpus.filter_map(|gpu| Some(((server.name.clone(), gpu.gpu_id?), gpu.port_guid?)))
+        });
+        self.ports = ports.collect();
+        Ok(reading)
+    }
+
+    /// Whether it means the same ports by these slots as the ledger does, given the server's devices there.
+    pub fn agrees_on_ports(&self, reclaim: &Reclaim, devices: &[DeviceView]) -> bool {
+        reclaim.port_slots().iter().all(|&slot| {
+            let ours =
+                devices.iter().find(|device| device.gpu_id == Some(slot)).and_then(|gpu| gpu.port_guid);
+            ours.as_ref() == self.ports.get(&(reclaim.server.clone(), slot))
+        })
     }
 
     /// Makes Fabric Manager let go of exactly these units.
@@ -116,14 +132,14 @@ impl FabricManager {
         progress: Progress,
         read: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<()> {
-        let had_session = self.session.is_some();
+        let had_session = self.http.session.is_some();
         if !had_session && self.http.token.is_none() && self.http.user.is_some() {
-            self.session = Some(self.log_in()?);
+            self.http.session = Some(self.log_in()?);
         }
         let (prefix, scheme): (&[&str], _) =
             if self.is_prefixed { (&["api", "fm"], "") } else { (&[], "Bearer ") };
         let mut request = self.http.request(method.clone(), self.url(&[prefix, path].concat()));
-        if let Some(token) = self.session.as_ref().or(self.http.token.as_ref()) {
+        if let Some(token) = self.http.session.as_ref().or(self.http.token.as_ref()) {
             request = request.header("Authorization", http::sensitive(&format!("{scheme}{token}"))?);
         }
         if let Some(body) = body {
@@ -131,7 +147,7 @@ impl FabricManager {
         }
         let result = self.http.call(request, progress, |reply| read(&input::text(reply)?));
         if had_session && http::status(&result) == Some(401) {
-            self.session = None;
+            self.http.session = None;
             return self.call(method, path, body, progress, read);
         }
         result

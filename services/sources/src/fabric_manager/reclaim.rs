@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpuledger_schema::{Counter, DisputedHold, FindingView, GpuIds, Plane, Planes, ServerName};
+use gpuledger_schema::{Counter, DisputedHold, FindingView, GpuId, GpuIds, Plane, Planes, ServerName};
 use itertools::Itertools;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -39,6 +39,14 @@ impl Reclaim {
         let shown = hold.refs.iter().filter_map(|each| each.strip_prefix(TENANT_REF)).at_most_one().ok()?;
         let tenant = shown.or(finding.tenant.as_deref())?.into();
         Some(Self { server: hold.server.clone(), tenant, what })
+    }
+
+    /// The slots whose InfiniBand ports it cuts off.
+    pub(super) fn port_slots(&self) -> &[GpuId] {
+        match &self.what {
+            What::Units(Plane::Infiniband, gpu_ids) => gpu_ids,
+            _ => &[],
+        }
     }
 
     /// The method, the path below the tenant, and the body. `unit` is the server's scalable unit.

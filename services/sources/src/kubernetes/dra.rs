@@ -48,11 +48,29 @@ impl Device {
         own.find_map(|(_, attribute)| attribute.string.as_deref())
     }
 
+    fn memory(&self) -> Result<Option<u64>> {
+        memory(self.capacity.iter().map(|(name, capacity)| (name, &capacity.value)))
+    }
+
     fn is_whole(&self) -> bool {
         match self.text("type") {
             Some(kind) => matches!(kind, "gpu" | "vfio" | "amdgpu"),
             None => self.consumes_counters.is_empty(),
         }
+    }
+}
+
+impl Pool {
+    /// By the UUID of their GPU. Under static MIG only the parts are listed, and they are all that it offers.
+    fn memory_in_parts(&self) -> Result<HashMap<&str, u64>> {
+        let mut sums = HashMap::<_, u64>::new();
+        for part in self.slices.values().flatten() {
+            if let Some(parent) = part.text("parentUUID") {
+                let sum = sums.entry(parent).or_default();
+                *sum = sum.saturating_add(part.memory()?.unwrap_or(1));
+            }
+        }
+        Ok(sums)
     }
 }
 
@@ -128,7 +146,7 @@ impl Dra {
         self.tainted.extend(rule.spec.device_selector.filter(|_| rule.spec.taint.bars_use()));
     }
 
-    /// Gives each node its devices. A node with a pool in mid-update is taken out of `nodes`.
+    /// Gives each node its devices. A node with a pool in mid-update gets none.
     pub(super) fn place(&self, nodes: &mut BTreeMap<ServerName, Node>, draft: &mut Draft) -> Result<Places> {
         let (mut places, mut incomplete) = (Places::new(), Vec::new());
         for ((driver, name), pool) in &self.pools {
@@ -140,6 +158,7 @@ impl Dra {
                 }
                 Class::Slice(_) | Class::Other => continue,
             };
+            let cut_memory = pool.memory_in_parts().with_context(|| format!("pool {name}"))?;
             // Whole GPUs first, so that their parts find them.
             let devices = pool.slices.values().flatten();
             for device in
@@ -160,7 +179,7 @@ impl Dra {
                 let is_tainted =
                     device.taints.iter().any(Taint::bars_use) || self.tainted.iter().any(is_named);
                 let gpus = &mut nodes.entry(server.clone()).or_insert_with(Node::unlisted).named;
-                let place = add_device(device, &resource_name, is_tainted, server.clone(), gpus);
+                let place = add_device(device, &resource_name, is_tainted, &cut_memory, server.clone(), gpus);
                 match place.with_context(|| format!("device {} of pool {name}", device.name))? {
                     Some(place) => {
                         drop(places.insert((driver.clone(), name.clone(), device.name.clone()), place))
@@ -171,7 +190,7 @@ impl Dra {
             }
         }
         for server in incomplete {
-            nodes.remove(&server);
+            nodes.entry(server.clone()).and_modify(Node::forget_devices);
             draft.leave_out(&server, "some of the DRA slices are missing");
         }
         Ok(places)
@@ -228,10 +247,11 @@ fn add_device(
     device: &Device,
     resource_name: &Name,
     is_tainted: bool,
+    cut_memory: &HashMap<&str, u64>,
     server: ServerName,
     gpus: &mut Vec<DeviceSpec>,
 ) -> Result<Option<Place>> {
-    let memory = memory(device.capacity.iter().map(|(name, capacity)| (name, &capacity.value)))?;
+    let memory = device.memory()?;
     let is_whole = device.is_whole();
     let uuid = device.text("parentUUID").or(device.text("uuid").filter(|_| is_whole));
     let uuid: Option<Name> = uuid.map(str::parse).transpose()?;
@@ -242,11 +262,13 @@ fn add_device(
     if known.is_none() {
         let is_free = |index: &u16| gpus.iter().all(|gpu| gpu.gpu_id != index.checked_add(1));
         let index = index(&device.name).into_iter().chain(0..).find(is_free).unwrap_or(u16::MAX);
+        let offered =
+            if is_whole { memory } else { uuid.as_deref().and_then(|uuid| cut_memory.get(uuid).copied()) };
         gpus.push(DeviceSpec {
             uuid: uuid.clone(),
             model: device.text("productName").and_then(|model| model.replace('_', " ").parse().ok()),
             resource_name: Some(resource_name.clone()),
-            resources: memory.filter(|_| is_whole).map(|memory| (MEMORY, memory)).into_iter().collect(),
+            resources: offered.map(|memory| (MEMORY, memory)).into_iter().collect(),
             ..draft::gpu(index)?
         });
     }

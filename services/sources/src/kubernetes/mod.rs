@@ -160,8 +160,13 @@ impl Cluster {
         let [has_nodes, has_pods, has_claims] =
             [Kind::Node, Kind::Pod, Kind::ResourceClaim].map(|kind| self.listed.contains(&kind));
         let places = self.dra.place(&mut self.nodes, &mut self.draft)?;
+        // DRA objects alone know nothing of cordons and pods, and must not overrule a word on those.
+        let is_dra_alone = !has_nodes && !has_pods;
         for (name, node) in &self.nodes {
-            node.list(name, &mut self.draft).with_context(|| format!("Node {name}"))?;
+            // To list a node is to state its health, which its slices do not show.
+            if node.readiness.is_some() || is_dra_alone {
+                node.list(name, &mut self.draft).with_context(|| format!("Node {name}"))?;
+            }
             if node.has_plugin && !has_pods && has_claims {
                 self.draft.leave_out(name, "a device plugin runs, since the input has no pods");
             } else if node.has_plugin || !node.named.is_empty() {
@@ -182,8 +187,7 @@ impl Cluster {
             }
         }
         self.dra.report(&places, &mut self.draft)?;
-        // DRA objects alone know nothing of cordons and pods, and must not overrule a word on those.
-        Ok(self.draft.finish(if has_nodes || has_pods { "kubernetes" } else { "kubernetes-dra" }))
+        Ok(self.draft.finish(if is_dra_alone { "kubernetes-dra" } else { "kubernetes" }))
     }
 
     fn note_gaps_in_pods(&mut self, has_nodes: bool) {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::accelerators::{self, Class, Classifier, same_vendor};
 use super::hami;
 use super::objects::{Object, Texts};
-use crate::draft::{self, Draft, MEMORY, NVLINK_DOMAIN, Readiness, label};
+use crate::draft::{self, ALL_GPUS, Draft, MEMORY, NVLINK_DOMAIN, Readiness, label};
 
 const NVIDIA: Name = DeviceFacts::DEFAULT_RESOURCE_NAME;
 const AMD: Name = Name::constant("amd.com/gpu");
@@ -21,7 +21,8 @@ const KEPT_LABELS: [&str; 4] = [
 ];
 
 pub(super) struct Node {
-    pub(super) readiness: Readiness,
+    /// Absent if the input has its DRA slices, but not the node.
+    pub(super) readiness: Option<Readiness>,
     labels: Option<Labels>,
     /// Devices that HAMi or DRA name. They stand for their vendor's counts.
     pub(super) named: Vec<DeviceSpec>,
@@ -55,7 +56,7 @@ impl Node {
     /// One of which only DRA slices are known.
     pub(super) fn unlisted() -> Self {
         Self {
-            readiness: Readiness::Ready,
+            readiness: None,
             labels: None,
             named: Vec::new(),
             counted: Vec::new(),
@@ -69,7 +70,7 @@ impl Node {
     pub(super) fn read(object: &Object, classifier: &mut Classifier, draft: &mut Draft) -> Result<Self> {
         let Object { metadata, status, .. } = object;
         let mut node = Self {
-            readiness: readiness(object),
+            readiness: Some(readiness(object)),
             labels: Some(kept_labels(&metadata.labels)),
             ..Self::unlisted()
         };
@@ -158,9 +159,12 @@ impl Node {
         whole: &mut BTreeMap<Name, Offer>,
         slices: &mut BTreeMap<Name, Offer>,
     ) {
-        slices.extend(
-            whole.remove(&name).filter(|offer| offer.capacity > 0).map(|offer| (proper.clone(), offer)),
-        );
+        if let Some(offer) = whole.remove(&name) {
+            let known = slices.entry(proper.clone()).or_default();
+            if offer.capacity > 0 {
+                *known = offer;
+            }
+        }
         self.sliced.insert(name, proper);
     }
 
@@ -226,7 +230,13 @@ impl Node {
         });
     }
 
-    /// Adds the node to the inventory, if it has any accelerator.
+    /// For a node whose devices are known only in part, since the rest would turn absent.
+    pub(super) fn forget_devices(&mut self) {
+        self.named.clear();
+        self.counted.clear();
+    }
+
+    /// Adds the node to the inventory, if it has or had any accelerator.
     pub(super) fn list(&self, name: &ServerName, draft: &mut Draft) -> Result<()> {
         let mut server = ServerSpec {
             labels: self.labels.clone(),
@@ -262,12 +272,19 @@ impl Node {
             );
         }
         if has_slices {
+            // A GPU that is cut up is never offered whole as well. Where their number is unknown, none is.
             let cut = (gpus.len() as u64).checked_sub(self.uncut).filter(|&cut| cut > 0);
-            draft.sliced_gpus.insert(name.clone(), cut.unwrap_or(u64::MAX));
+            server.unhealthy_gpus += cut.map_or(ALL_GPUS, |cut| cut as u16);
         }
+        let readiness = self.readiness.unwrap_or(Readiness::Ready);
         if has_slices || !gpus.is_empty() {
             gpus.sort_by_key(|gpu| gpu.gpu_id);
-            draft.list_node(server, gpus, self.readiness);
+            draft.list_node(server, gpus, readiness);
+        } else if self.has_plugin {
+            // Its plugin has dropped every device.
+            draft.list_node(server, gpus, readiness.max(Readiness::Closed));
+        } else {
+            draft.note_bare_node(name, readiness);
         }
         Ok(())
     }

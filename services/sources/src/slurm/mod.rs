@@ -15,7 +15,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::draft::{self, Draft, Readiness, hold_on, label};
+use crate::draft::{self, ALL_GPUS, Draft, Readiness, hold_on, label};
 use crate::http::{self, Http};
 use crate::input::{Files, Progress, foreign};
 use crate::json_stream::JsonStream;
@@ -219,9 +219,9 @@ fn list_node(node: &Node, draft: &mut Draft) -> Result<Layout> {
         match meaning {
             Meaning::Gpus => {}
             Meaning::Slices(name) => {
-                // Shards divide the GPUs that are listed; MIG slices lie on others.
-                if gres.name != "gpu" {
-                    draft.sliced_gpus.insert(node.name.clone(), u64::MAX);
+                // Slurm does not say which GPUs are cut up, so none is offered whole as well.
+                if gres.count > 0 {
+                    server.unhealthy_gpus = ALL_GPUS;
                 }
                 let offered = server.resources.entry(name.clone()).or_default();
                 *offered = offered.saturating_add(gres.count);

@@ -118,12 +118,12 @@ fn slices_are_not_extra_gpus() {
             pod("a", "shared", gpus(3)),
             pod("b", "single", gpus(1)),
         ]),
-        "amd amd.com/cpx_nps4=64
-        mixed (1-2) nvidia.com/mig-1g.10gb=7
-        neuron (1-2 aws.amazon.com/neuron) aws.amazon.com/neuroncore=4
-        renamed (1-8 Tesla T4) nvidia.com/gpu.shared=128
-        shared (1-2 Tesla T4) nvidia.com/gpu.shared=8 minus 2
-        single nvidia.com/mig-1g.18gb=14 minus 1
+        "amd amd.com/cpx_nps4=64 closed
+        mixed (1-2) nvidia.com/mig-1g.10gb=7 minus 1
+        neuron (1-2 aws.amazon.com/neuron) aws.amazon.com/neuroncore=4 closed
+        renamed (1-8 Tesla T4) nvidia.com/gpu.shared=128 closed
+        shared (1-2 Tesla T4) nvidia.com/gpu.shared=8 closed
+        single nvidia.com/mig-1g.18gb=14 closed
         sees gpusAllocated gpuShares amd.com/cpx_nps4 aws.amazon.com/neuroncore nvidia.com/gpu.shared nvidia.com/mig-1g.10gb nvidia.com/mig-1g.18gb
         covers amd mixed neuron renamed shared single
         a holds shared nvidia.com/gpu.shared=3
@@ -150,8 +150,8 @@ fn trouble_withholds_gpus_and_removes_none() {
                 json!([{"key": "team", "effect": "NoSchedule"}]),
             ),
         ]),
-        "cordoned (1-8) minus 8
-        dropped (1-8) minus 8
+        "cordoned (1-8) closed
+        dropped (1-8) closed
         failing (1-8) minus 2
         lost (1-8) down
         reserved (1-8)",
@@ -243,8 +243,13 @@ fn a_partial_view_says_nothing_of_what_it_lacks() {
         &format!("{rest} \n warning slices are missing: n"),
     );
     check(
-        cluster(&[other(), slice("s", 1, 1, json!([device(0)])), claim("a", "gpu-0", json!({}))]),
-        "n (1 named) \n other (1) \n sees gpusAllocated gpuShares \n covers n \n a holds n GPU-0
+        cluster(&[
+            other(),
+            node("n", json!({}), &[]),
+            slice("s", 1, 1, json!([device(0)])),
+            claim("a", "gpu-0", json!({})),
+        ]),
+        "n (1 named) \n other (1) closed \n sees gpusAllocated gpuShares \n covers n \n a holds n GPU-0
         warning the input has no pods: other",
     );
 }
@@ -267,4 +272,22 @@ fn a_cut_or_wrong_file_is_refused() {
         "line 3: Pod n: nvidia.com/gpu: -1 is not",
     );
     refused(cluster(&[node("n", gpus(4_000_000_000), &[])]), "at most 1024 GPUs");
+}
+
+#[test]
+fn a_count_of_unhealthy_gpus_closes_a_node_of_two_vendors() {
+    let both = node("n", json!({"nvidia.com/gpu": "1", "habana.ai/gaudi": "2"}), &[]);
+    check(
+        cluster(&[with(both, "status.allocatable", json!({"habana.ai/gaudi": "2"}))]),
+        "n (1) (2-3 habana.ai/gaudi) closed",
+    );
+}
+
+#[test]
+fn a_gpu_under_static_mig_offers_the_memory_of_its_parts() {
+    let part = |number: u32| {
+        let attributes = json!({"type": {"string": "mig"}, "parentUUID": {"string": "GPU-0"}});
+        json!({"name": format!("gpu-0-mig-{number}"), "attributes": attributes, "capacity": {"memory": {"value": "10Gi"}}})
+    };
+    check(cluster(&[slice("s", 1, 1, json!([part(0), part(1)]))]), "n (1 memoryMiB=20480 named)");
 }

@@ -37,7 +37,7 @@ fn read(kind: Kind, documents: &[serde_json::Value]) -> Result<Reading> {
 /// Compares a reading with its short form. A `warning` line need only be a part of the warning.
 #[track_caller]
 fn check(reading: Result<Reading>, expected: &str) {
-    let Reading { fields, warnings } = reading.unwrap();
+    let Reading { fields, warnings, .. } = reading.unwrap();
     let mut lines = fields.servers.iter().flatten().map(server).collect_vec();
     lines.extend(fields.sees.map(|sees| format!("sees {}", sees.iter().join(" "))));
     lines.extend(fields.covers.map(|covers| format!("covers {}", covers.iter().join(" "))));
@@ -96,7 +96,11 @@ fn server(server: &ServerSpec) -> String {
         text(&server.model),
         amounts(&server.resources),
         server.healthy.map(|_| "down".into()),
-        (server.unhealthy_gpus > 0).then(|| format!("minus {}", server.unhealthy_gpus)),
+        match usize::from(server.unhealthy_gpus) {
+            0 => None,
+            gpuledger_schema::limits::SERVER_DEVICES => Some("closed".into()),
+            some => Some(format!("minus {some}")),
+        },
     ];
     words([Some(server.name.to_string())].into_iter().chain(groups.collect_vec()).chain(own))
 }

@@ -10,7 +10,7 @@ use crate::{check, read_paths};
 const READINGS: &[(Kind, &str, &str)] = &[
     (Kubernetes, "k8s-nodes-mixed.json", "ip-172-31-21-92 (1 Tesla T4 memoryMiB=15360)"),
     (Kubernetes, "k8s-nodes-4gpu.json", "test_node_0 (1-4)"),
-    (Kubernetes, "k8s-nodes-cordoned.json", "dltsp40-infra01 (1-4) minus 4"),
+    (Kubernetes, "k8s-nodes-cordoned.json", "dltsp40-infra01 (1-4) closed"),
     (
         Kubernetes,
         "k8s-nodes-4gpu.json k8s-pods-pending-bound.json",

@@ -21,7 +21,7 @@ fn states_are_read_in_old_and_new_formats() {
     ]);
     check(
         read(Slurm, &[json!({"nodes": nodes})]),
-        "a (1-2) minus 2 \n b (1-2) down \n c (1-2 mi300x amd.com/gpu) \n warning GRES `fpga` is not known",
+        "a (1-2) closed \n b (1-2) down \n c (1-2 mi300x amd.com/gpu) \n warning GRES `fpga` is not known",
     );
 }
 
@@ -45,7 +45,7 @@ fn jobs_hold_indices_counts_and_slices() {
     ];
     check(
         read(Slurm, &[json!({"jobs": jobs}), json!({"nodes": nodes, "errors": []})]),
-        "n0 (1-2 a100) gres/shard=16 nvidia.com/mig-1g.10gb=7 minus 2
+        "n0 (1-2 a100) gres/shard=16 nvidia.com/mig-1g.10gb=7 closed
         n1 (1-4)
         n2 (1-4)
         sees gpusAllocated gres/shard nvidia.com/mig-1g.10gb
@@ -65,7 +65,7 @@ fn a_node_whose_jobs_are_hidden_is_not_called_free() {
     let nodes = [node("busy", "gpu:4", "gpu:4(IDX:0-3)"), node("idle", "gpu:4", "gpu:0")];
     check(
         read(Slurm, &[json!({"nodes": nodes, "jobs": []})]),
-        "busy (1-4) \n idle (1-4) \n sees gpusAllocated \n covers idle \n warning hidden or still ending: busy",
+        "busy (1-4) closed \n idle (1-4) \n sees gpusAllocated \n covers idle \n warning hidden or still ending: busy",
     );
 }
 

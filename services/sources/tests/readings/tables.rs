@@ -71,9 +71,13 @@ Unable to determine the device handle for GPU2: 0000:C1:00.0: Unknown Error
     check(
         read_bytes(NvidiaSmi, &[listing]),
         "hgx-01 (1 NVIDIA L4 memoryMiB=23034 named) (2 NVIDIA L4 memoryMiB=23034 named unhealthy) (3 unhealthy) (4 NVIDIA L4 named unhealthy)
+        warning add `count`
         warning do not answer: GPU2
         warning index 1 (remapped_rows.failure is Yes), index 3 ([GPU requires reset])",
     );
+    let cut =
+        "count, index\n3, 0\nUnable to determine the device handle for GPU1: 0000:C1:00.0: Unknown Error\n";
+    refused(read_bytes(NvidiaSmi, &[cut]), "the server has 3 GPUs");
     refused(read_bytes(NvidiaSmi, &["0, GPU-0, NVIDIA L4\n"]), "without noheader");
     refused(read_bytes(NvidiaSmi, &["count, uuid\n2, GPU-0\n"]), "line 2: the server has 2 GPUs");
     refused(
