@@ -147,3 +147,27 @@ fn a_single_node_becomes_a_cluster_and_a_lost_stream_is_made_anew() {
     assert_has(&insist(&second, allocate("a-1", "hgx-0")).ok(), json!({"replayed": true}));
     wait_for_one_head(&[first, second]);
 }
+
+#[test]
+fn a_node_that_is_cut_off_gives_no_bill_for_a_time_that_it_may_have_missed() {
+    let mut nats = Nats::start();
+    init(&nats, "").ok();
+    let nodes = start_nodes::<2>(&nats);
+    fleet(&nodes[0], 1);
+    insist(&nodes[0], allocate("a-1", "hgx-0")).ok();
+    wait_for_one_head(&nodes);
+    let known = nodes[0].list("/v1/events")[0]["at"].take();
+    let later = gpuledger_schema::Time::now();
+    let paths = |time: &str| ["usage?to", "tenants?at"].map(|path| format!("/v1/fabrics/east/{path}={time}"));
+    let unsure = [paths(&later.to_string()).as_slice(), &["/v1/fabrics/east/usage".into()]].concat();
+    for node in &nodes {
+        unsure.iter().for_each(|path| wait_until("it is answered", || node.get(path).status == 200));
+    }
+    nats.kill();
+    for node in &nodes {
+        node.get("/v1/fabrics/east/usage").refused("UNAVAILABLE");
+        let now = gpuledger_schema::Time::now().to_string();
+        paths(&now).iter().for_each(|path| drop(node.get(path).refused("UNAVAILABLE")));
+        paths(known.as_str().unwrap()).iter().for_each(|path| drop(node.get(path).ok()));
+    }
+}

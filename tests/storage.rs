@@ -1,5 +1,6 @@
 //! What the real binary does when its disk fails it.
 
+use std::fs;
 use std::process::Command;
 
 use crate::harness::*;
@@ -39,4 +40,35 @@ fn a_failed_write_ends_the_process_and_loses_nothing_that_was_answered() {
         }
     }
     assert_eq!(ledger.list("/v1/fabrics/east/tenants").len(), 20 * (failed + 1));
+}
+
+#[test]
+fn a_folder_that_could_pass_for_another_log_is_refused() {
+    let mut ledger = Ledger::start();
+    ledger.fleet(&["compute"], 1, &[]);
+    let (data, backup) = (ledger.data(), ledger.dir.path().join("copy"));
+    run(ledger.cli_command("backup").arg(&backup)).ok();
+    ledger.stop();
+    let verify = |folder| run(gpuledger("verify --data").arg(folder));
+
+    let nats = Nats::start();
+    let mut init = gpuledger(&format!("cluster init --replicas 1 --nats {} --data", nats.url));
+    run(init.arg(&backup)).exits(1).says("is a backup");
+
+    // Without its mark and its write-ahead file, the log reads as empty.
+    fs::remove_file(data.join("head")).unwrap();
+    let files = fs::read_dir(data.join("log")).unwrap().map(|file| file.unwrap().path());
+    let logs = files.filter(|path| path.extension().is_some_and(|it| it == "log"));
+    logs.for_each(|path| fs::write(path, "").unwrap());
+    verify(&data).exits(1).says("holds no ledger");
+
+    fs::write(data.join("head"), "garbled").unwrap();
+    run(&mut ledger.serve_command()).exits(1).says("head is damaged");
+
+    fs::write(backup.join("backup"), format!("hash {}", "0".repeat(64))).unwrap();
+    verify(&backup).exits(1).says("is not the one in its file");
+
+    fs::remove_dir_all(&data).unwrap();
+    fs::create_dir_all(data.join(".incoming")).unwrap();
+    run(&mut ledger.serve_command()).exits(1).says("cut short");
 }

@@ -5,13 +5,11 @@ use std::path::Path;
 
 use bincode::config::standard;
 use bincode::{Decode, Encode};
-use gpuledger_store::{Head, Record, Store};
+use gpuledger_store::{BACKUP_NOTE, Head, Record, Store};
 
 use crate::incoming::Incoming;
 use crate::{Error, Form, Mark, Progress, Revived};
 
-/// Keeps a backup from being served as it is, under the epoch of the ledger that it was taken from.
-const MARKER: &str = "backup";
 /// No record is larger.
 const FRAME_BYTES: usize = 2 << 30;
 
@@ -68,7 +66,7 @@ pub fn receive(
     }
     let mark = Mark::from(incoming.log.head());
     let Mark { seq, at, hash, .. } = &mark;
-    incoming.keep(MARKER, &format!("A gpuledger backup up to seq {seq}, {at}, hash {hash}\n"))?;
+    incoming.keep(BACKUP_NOTE, &format!("A gpuledger backup up to seq {seq}, {at}, hash {hash}\n"))?;
     Ok(mark)
 }
 

@@ -5,14 +5,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use gpuledger_schema::{Entry, Epoch, Time};
-use gpuledger_store::{Draft, Error as StoreError, Store};
+use gpuledger_store::{Draft, Error as StoreError, INCOMING, Store};
 use serde::Serialize;
 
 use crate::appender::Appender;
 use crate::{Error, Mark};
-
-/// Inside the destination, which may be a mount point and so cannot be renamed onto.
-const ASIDE: &str = ".incoming";
 
 /// A log that was brought back.
 #[derive(Debug, Serialize)]
@@ -45,17 +42,17 @@ impl Site {
         lock.try_lock().map_err(|_| StoreError::Locked(path.to_owned()))?;
         for file in fs::read_dir(path).map_err(failed())? {
             // A new file system has the one, and an attempt that was killed leaves the other.
-            if !["lost+found", ASIDE].map(Into::into).contains(&file.map_err(failed())?.file_name()) {
+            if !["lost+found", INCOMING].map(Into::into).contains(&file.map_err(failed())?.file_name()) {
                 return Err(Error::NotEmpty(path.to_owned()));
             }
         }
-        fs::remove_dir_all(path.join(ASIDE)).ok();
+        fs::remove_dir_all(path.join(INCOMING)).ok();
         Ok(Self { path: path.to_owned(), lock, is_new })
     }
 
     /// A folder counts as a ledger once it has the file `format`, so that goes last.
     fn move_in(&self) -> std::io::Result<()> {
-        let aside = self.path.join(ASIDE);
+        let aside = self.path.join(INCOMING);
         let mut names =
             fs::read_dir(&aside)?.map(|file| Ok(file?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
         names.sort_by_key(|name| (name == "format", name != "log"));
@@ -69,7 +66,7 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        fs::remove_dir_all(self.path.join(ASIDE)).ok();
+        fs::remove_dir_all(self.path.join(INCOMING)).ok();
         if self.is_new {
             // It fails, as it should, unless the folder is empty.
             fs::remove_dir(&self.path).ok();
@@ -81,13 +78,15 @@ impl Drop for Site {
 impl Incoming {
     pub(crate) fn begin(path: &Path) -> Result<Self, Error> {
         let site = Site::claim(path)?;
-        Ok(Self { log: Appender::new(Store::create(&path.join(ASIDE))?), site })
+        Ok(Self { log: Appender::new(Store::create(&path.join(INCOMING))?), site })
     }
 
     /// Leaves the log as it came, with this file beside it.
     pub(crate) fn keep(mut self, name: &str, text: &str) -> Result<(), Error> {
         let path = self.log.sync()?.path().join(name);
-        fs::write(&path, text).map_err(StoreError::file(&path))?;
+        fs::write(&path, text)
+            .and_then(|()| File::open(&path)?.sync_all())
+            .map_err(StoreError::file(&path))?;
         self.finish()
     }
 

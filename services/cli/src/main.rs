@@ -126,8 +126,9 @@ fn main() -> ExitCode {
     rustls::crypto::ring::default_provider().install_default().expect("no other provider is installed");
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run(&context));
-        // Dropping it would wait for a read of standard input that may never end.
-        runtime.shutdown_background();
+        // Its tasks may hold a database, which must close before the exit. But a read of standard input may
+        // never end, so the wait is bounded.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(2));
         result
     });
     result.unwrap_or_else(|error| exit::report(&error, context.json)).into()

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpuledger_domain::State;
-use gpuledger_schema::{Answer, Checked, Digest, Name, NewToken, Refusal, Seq, Time, TokenView};
+use gpuledger_schema::{
+    Answer, Caller, Checked, Code, Digest, Name, NewToken, Refusal, Role, Seq, Time, TokenView,
+};
 use gpuledger_store::Store;
 use tokio::sync::watch;
 
@@ -78,6 +80,15 @@ impl Ledger {
         if !matches!(request, Request::RevokeToken(_)) {
             self.node.check_disk()?;
         }
+        self.route(principal, request, body_bytes).await
+    }
+
+    async fn route(
+        &self,
+        principal: &Principal,
+        request: Request,
+        body_bytes: usize,
+    ) -> Result<Response, Refusal> {
         match self.following() {
             Some(cluster) => Box::pin(cluster.forward(principal.clone(), request, body_bytes)).await,
             None => self.node.call(principal.clone(), request, body_bytes).await,
@@ -117,6 +128,20 @@ impl Ledger {
     /// Completes once readers see that event, however long it takes.
     pub async fn wait_for(&self, min_seq: Seq) {
         self.watch().wait_for(|&seq| seq >= min_seq).await.ok();
+    }
+
+    /// Completes once this node has all that happened up to `time`, or up to now. A node of a cluster that
+    /// cannot make sure of it refuses, since leases and meters would run on over what it has missed.
+    pub async fn complete_until(&self, time: Option<Time>) -> Result<(), Refusal> {
+        if self.cluster.is_none() || time.is_some_and(|time| time < self.node.committed.read().head.time) {
+            return Ok(());
+        }
+        // Even an empty batch is answered only after it has passed the fence, and this node has caught up.
+        let nobody = Principal::trusted(Caller::new(Name::constant("ledger"), Role::Reader));
+        self.route(&nobody, Request::Commands([].into()), 0).await.map(drop).map_err(|_| {
+            Code::Unavailable
+                .because("this node cannot tell whether its log is complete up to that time; retry")
+        })
     }
 
     pub fn events(&self, after: Seq) -> Events {

@@ -66,6 +66,7 @@ async fn usage(call: Call) -> Result<Response, Refusal> {
     }
     let limit = if is_csv { CSV_ROWS } else { query.page_size()? };
     catch_up(&app, query.epoch, query.min_seq).await?;
+    app.ledger.complete_until(query.to).await?;
     let body = app.run(Lane::Search, move || {
         let page = call.app.past.usage(call.caller(), &fabric, &query, limit)?;
         match (is_csv, &page.next) {
@@ -94,6 +95,9 @@ async fn verify_log(call: Call) -> Result<Response, Refusal> {
 
 async fn replay_log(call: Call) -> Result<Response, Refusal> {
     let at = call.query::<Query>()?.at;
+    if let Some(Moment::Time(time)) = at {
+        call.app.ledger.complete_until(Some(time)).await?;
+    }
     long_job(call, move |app, progress| rebuild(app.ledger.store(), at, progress)).await
 }
 

@@ -17,6 +17,12 @@ pub enum Error {
     NotEmpty(PathBuf),
     #[error("{0} is a backup; `gpuledger restore --data DIR {0}` makes a ledger of it")]
     Backup(PathBuf),
+    #[error("the backup {0} ends at record {1}, whose hash is not the one in its file `backup`")]
+    BackupDiffers(PathBuf, u64),
+    #[error("{0} holds a restore or import that was cut short; run it again")]
+    Unfinished(PathBuf),
+    #[error("{0} is damaged, so a lost tail of the log would go unnoticed; delete it to go on all the same")]
+    BadMark(PathBuf),
     #[error("{folder} has format {found}, but this gpuledger reads only up to format {FORMAT}; upgrade it")]
     NewerFormat { folder: PathBuf, found: u32 },
     #[error("{0} is missing or damaged; it holds the number of the folder's format, such as 1")]

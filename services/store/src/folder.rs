@@ -8,6 +8,11 @@ use std::path::{Path, PathBuf};
 use crate::Error;
 use crate::record::{self, FORMAT, Head};
 
+/// The file that marks a folder as a backup.
+pub const BACKUP_NOTE: &str = "backup";
+/// Where a copy is built: inside its destination, which may be a mount point and so cannot be renamed onto.
+pub const INCOMING: &str = ".incoming";
+
 /// A data folder that no other process has open.
 pub(crate) struct Folder {
     pub(crate) path: PathBuf,
@@ -70,9 +75,29 @@ impl Folder {
     }
 
     /// A record that the log is known to have held. A power failure may leave an older one, or none.
-    pub(crate) fn read_mark(&self) -> Option<Head> {
-        let bytes = fs::read(self.path.join("head")).ok()?;
-        Some(record::decode(record::unseal(&bytes).ok()?.0).ok()?.0)
+    pub(crate) fn read_mark(&self) -> Result<Option<Head>, Error> {
+        let path = self.path.join("head");
+        match fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(Error::file(&path)(cause)),
+            // It was made, and its first write never reached the disk.
+            Ok(bytes) if bytes.iter().all(|&byte| byte == 0) => Ok(None),
+            Ok(bytes) => {
+                let mark = record::unseal(&bytes).and_then(|(bytes, _)| record::decode(bytes));
+                mark.map(|(head, _)| Some(head)).map_err(|_| Error::BadMark(path))
+            }
+        }
+    }
+
+    /// What a backup says of itself, which includes the hash of its last record.
+    pub(crate) fn read_backup_note(&self) -> Result<Option<String>, Error> {
+        let path = self.path.join(BACKUP_NOTE);
+        path.is_file().then(|| fs::read_to_string(&path).map_err(Error::file(&path))).transpose()
+    }
+
+    /// Written to, it would give new events the epoch and seqs of those that came after it was made.
+    pub(crate) fn refuse_backup(&self) -> Result<(), Error> {
+        self.read_backup_note()?.map_or(Ok(()), |_| Err(Error::Backup(self.path.clone())))
     }
 
     pub(crate) fn open_mark(&self) -> Result<Mark, Error> {

@@ -12,6 +12,7 @@ mod snapshots;
 
 pub use cursor::Cursor;
 pub use error::{Error, Flaw};
+pub use folder::{BACKUP_NOTE, INCOMING};
 pub use ids::Ids;
 pub use log::Store;
 pub use record::{Draft, FORMAT, Hash, Head, Record};

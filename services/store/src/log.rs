@@ -11,7 +11,7 @@ use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Options, WriteBatch, WriteOptions,
 };
 
-use crate::folder::{Folder, Mark};
+use crate::folder::{Folder, INCOMING, Mark};
 use crate::record::{self, Header};
 use crate::{Cursor, Error, Flaw, Head, Record, Snapshots};
 
@@ -35,11 +35,11 @@ impl Store {
     /// Opens a ledger's folder for appending, or makes a new one.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let folder = Folder::create(path)?;
-        // Served as it is, it would give new events the epoch and seqs of those that came after it was made.
-        if path.join("backup").is_file() {
-            return Err(Error::Backup(path.to_owned()));
-        }
+        folder.refuse_backup()?;
         let is_new = !folder.has_ledger()?;
+        if is_new && path.join(INCOMING).exists() {
+            return Err(Error::Unfinished(path.to_owned()));
+        }
         let mut options = options();
         options.create_if_missing(is_new);
         let db = DB::open(&options, folder.log());
@@ -71,12 +71,23 @@ impl Store {
             });
         }
         let db = DB::open_for_read_only(&options(), folder.log(), false);
-        Self::checked(folder, db)
+        let store = Self::checked(folder, db)?;
+        let Head { number, hash, .. } = store.head();
+        match store.folder.read_backup_note()? {
+            Some(note) if !note.contains(&hash.to_string()) => Err(Error::BackupDiffers(path.into(), number)),
+            _ if number == 0 => Err(Error::NoLedger(path.into())),
+            _ => Ok(store),
+        }
+    }
+
+    /// Refuses a backup, whose log may go on only after a restore has started a new epoch.
+    pub fn refuse_backup(&self) -> Result<(), Error> {
+        self.folder.refuse_backup()
     }
 
     /// Finds the head, and makes sure that it is not before the mark.
     fn checked(folder: Folder, db: Result<DB, rocksdb::Error>) -> Result<Self, Error> {
-        let mark = folder.read_mark();
+        let mark = folder.read_mark()?;
         let unopenable = |cause| Error::Unopenable {
             folder: folder.path.clone(),
             mark: mark.map(|mark| (mark.number, mark.seq)),

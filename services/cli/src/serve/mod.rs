@@ -127,14 +127,13 @@ pub(crate) async fn serve_until(
     stop: impl Future,
 ) -> Result<()> {
     let ledger = engine.ledger();
-    tokio::select! {
-        () = server.run_until(ledger, config, stop) => Ok(tokio::task::spawn_blocking(|| engine.stop()).await?),
-        error = engine.failure() => {
-            // Dropping it would wait for threads that may never end.
-            std::mem::forget(engine);
-            Err(error.into())
-        }
-    }
+    let served = tokio::select! {
+        () = server.run_until(ledger, config, stop) => Ok(()),
+        error = engine.failure() => Err(error.into()),
+    };
+    // After a failure too: RocksDB aborts a process that exits while it is open.
+    tokio::task::spawn_blocking(|| engine.stop()).await?;
+    served
 }
 
 /// Completes at SIGTERM or SIGINT, which from this call on no longer end the process by themselves.

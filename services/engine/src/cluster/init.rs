@@ -23,6 +23,7 @@ pub async fn init_cluster(
     progress: impl Fn(u64, u64) + Send + 'static,
 ) -> Result<Head, Error> {
     let store = data.as_deref().map(Store::read).transpose()?;
+    store.iter().try_for_each(Store::refuse_backup)?;
     let stream = JetStream::new(nats).await;
     let end = match super::patiently(|| stream.info()).await? {
         Some(info) => jetstream::check(&info).map(|()| info.state.last_sequence)?,

@@ -133,6 +133,9 @@ pub(crate) async fn answer<T: Serialize>(
 ) -> Result<Response, Refusal> {
     let (app, query) = (call.app.clone(), call.query::<Query>()?);
     catch_up(&app, query.epoch, query.min_seq).await?;
+    if let Some(Moment::Time(time)) = query.at {
+        app.ledger.complete_until(Some(time)).await?;
+    }
     let lane = if query.at.is_some() { Lane::Search } else { lane };
     let json = app.run(lane, move || {
         let (ledger, call, query) = (&call.app.ledger, &call, &query);
