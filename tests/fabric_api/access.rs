@@ -91,6 +91,8 @@ fn a_tenants_token_reaches_only_its_own_tenant() {
         acme.patch("rival", "DELETE", &["hgx-01"], None),
         acme.create("bolt", -1),
         acme.delete("acme"),
+        acme.get("/available_servers"),
+        acme.call(Method::POST, "/inventorySync", json!({})),
     ] {
         fails(refused, 403, "FORBIDDEN");
     }

@@ -160,3 +160,43 @@ fn unknown_fields_empty_bodies_and_any_preference_are_accepted() {
     assert_eq!(client.call(Method::DELETE, "/tenants/bolt", json!({})).status, 200);
     assert_eq!(send(eager(Method::DELETE, "/tenants/acme")).status, 202);
 }
+
+#[test]
+fn hundreds_of_servers_keep_their_aliases_and_each_has_one_name() {
+    let (ledger, client) = east(NS_ONLY);
+    let (regular, odd) =
+        (|n| format!("n{n:03}.dc1.prod.gpu.example.com"), |n| format!("asset-{:040}", n * 7));
+    let servers =
+        (0..600).map(|n| json!({"name": format!("n{n:03}"), "gpus": 1, "aliases": [regular(n), odd(n)]}));
+    ledger.command(json!({"type": "sync", "source": "dns", "servers": Value::from_iter(servers)})).ok();
+    let add = |names: &[String]| {
+        client.patch("acme", "ADD", &Vec::from_iter(names.iter().map(String::as_str)), None)
+    };
+    let refused = fails(add(&Vec::from_iter((0..600).map(odd))), 400, "INVALID_SERVER_LIST");
+    assert!(refused.contains("several calls"), "{refused}");
+
+    let names = Vec::from_iter([odd(0), "n001".into()].into_iter().chain((2..600).map(regular)));
+    for _ in 0..2 {
+        add(&names).ok();
+        assert_eq!(client.tenant("acme")["allotedGpus"], names.join(","));
+    }
+    assert!(fails(add(&[regular(1)]), 409, "ALREADY_EXISTS").contains("as n001;"));
+}
+
+#[test]
+fn ports_outlast_a_release_of_gpus_that_were_never_held_and_block_their_tenants_deletion() {
+    let (_ledger, client) = east(UFM);
+    client.patch("acme", "ADD", &["hgx-01"], Some(true)).ok();
+    client.gpus("acme", "ADD", &[("hgx-01", &["G0"])]).ok();
+    client.ports("acme", "ADD", &["hgx-01", "hgx-02"], &[1, 2]).ok();
+    client.gpus("acme", "DELETE", &[("hgx-01", &["G1"])]).ok();
+    assert_eq!(client.holds("acme"), "G1 P4 hgx-01");
+    client.gpus("acme", "DELETE", &[("hgx-01", &["G0", "G1"])]).ok();
+    assert_eq!(client.holds("acme"), "P3 hgx-01");
+
+    client.patch("acme", "DELETE", &["hgx-01"], None).ok();
+    let refused = fails(client.delete("acme"), 409, "GPUS_ALLOCATED");
+    assert!(refused.contains("POST /gpus DELETE") && !refused.contains("all: true"), "{refused}");
+    client.ports("acme", "DELETE", &["hgx-02"], &[]).ok();
+    client.delete("acme").ok();
+}

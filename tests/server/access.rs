@@ -20,6 +20,9 @@ fn allowed(Route { method, path, .. }: &Route) -> Option<&'static [&'static str]
         ("POST", "/login" | "/refresh" | "/api/auth/logout") => return None,
         ("POST", "/api/user/login" | "/api/user/refresh" | "/api/user/logout") => return None,
         ("DELETE", path) if path.ends_with("/tenants/{tenant}") => &["admin", "operator"],
+        (_, path) if path.ends_with("/available_servers") || path.ends_with("/inventorySync") => {
+            &["admin", "operator", "reader"]
+        }
         (_, path) if FABRIC_API.iter().any(|start| path.starts_with(start)) => READERS,
         _ => panic!("say in this function who may call {method} {path}"),
     })

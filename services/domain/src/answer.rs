@@ -101,7 +101,7 @@ pub(crate) fn answer(
     }
     if let (Action::Release(_), Some(fabric), Some(tenant)) = (&command.action, fabric, tenant) {
         reply.verdict = Some(fabric.verdict(tenant, now));
-        reply.leaks = Some(fabric.leaks(tenant));
+        reply.leaks = Some(fabric.leaks(tenant, caller.tenant.is_some()));
     }
     if command.dry_run {
         let visible =

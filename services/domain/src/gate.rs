@@ -29,6 +29,8 @@ struct Count<'a> {
     /// So many free GPUs are withheld, and up to so many if the tenant has released them.
     of_any: u64,
     of_released: u64,
+    /// Those that the asker may take back, should they be picked.
+    own: DeviceSet,
     block: Block,
 }
 
@@ -148,7 +150,7 @@ impl Fabric {
             self.heed(&mut gate, asker, sight, &mut counts);
         }
         for mut count in counts {
-            count.block.gpus = self.likeliest(&gate, &count);
+            count.block.gpus = self.likeliest(&gate, &count) - &count.own;
             gate.blocks.push(count.block);
         }
 
@@ -181,7 +183,7 @@ impl Fabric {
             gate.add(self.block(server.vacant(), WithholdingCause::Restored, source, None, None));
         }
         for (past, released) in self.unconfirmed(source, server) {
-            if !self.is_own(asker, past.tenant, past.until) {
+            if asker != Some(past.tenant) || self.tenants[past.tenant].is_namesakes(past.ended_by) {
                 gate.add(self.block(
                     released,
                     WithholdingCause::Unconfirmed,
@@ -232,15 +234,19 @@ impl Fabric {
             return;
         }
         let claim = self.claim_of(sight);
-        let mut withhold = |part: &Part, of_released: u64, cause, finding, since| {
-            if !self.is_own(asker, sight.tenant, since) {
-                let block = |gpus| self.block(gpus, cause, claim.source, Some(sight.tenant), finding);
-                gate.add(block(part.gpus.clone()));
-                let of_released = of_released.max(part.count);
-                let count =
-                    || Count { sight, of_any: part.count, of_released, block: block(DeviceSet::EMPTY) };
-                counts.extend((of_released > 0).then(count));
-            }
+        // A tenant may take back what waits only because of itself, but not what an earlier namesake left.
+        let own = match asker == Some(sight.tenant) {
+            true if claim.tenant.deleted_at.is_none() => return,
+            true => self.held_itself(server, sight),
+            false => DeviceSet::EMPTY,
+        };
+        let mut withhold = |part: &Part, of_released: u64, cause, finding| {
+            let block = |gpus| self.block(gpus, cause, claim.source, Some(sight.tenant), finding);
+            gate.add(block(&part.gpus - &own));
+            let (of_any, of_released) = (part.count, of_released.max(part.count));
+            let count =
+                || Count { sight, of_any, of_released, own: own.clone(), block: block(DeviceSet::EMPTY) };
+            counts.extend((of_released > 0).then(count));
         };
         let mut dismissed = 0;
         for kind in [FindingKind::Conflict, FindingKind::Leak] {
@@ -253,7 +259,7 @@ impl Fabric {
             if finding.dismissed {
                 dismissed += part.count;
             } else {
-                withhold(&part, 0, WithholdingCause::Finding, Some(finding.id), finding.since);
+                withhold(&part, 0, WithholdingCause::Finding, Some(finding.id));
             }
             excess = excess.minus(&part);
         }
@@ -264,7 +270,7 @@ impl Fabric {
             let earlier = looked.map_or(0, |looked| {
                 server.count_beyond(self.planes(), sight, looked).saturating_sub(dismissed)
             });
-            withhold(&excess, earlier, WithholdingCause::StillShown, None, claim.source.observed_at);
+            withhold(&excess, earlier, WithholdingCause::StillShown, None);
         }
     }
 
@@ -305,11 +311,12 @@ impl Fabric {
         picked
     }
 
-    /// A tenant may take back what waits only because of itself, but not what an earlier namesake left.
-    fn is_own(&self, asker: Option<TenantIx>, tenant: TenantIx, since: Time) -> bool {
-        let row = &self.tenants[tenant];
-        let created_at = row.account.as_ref().map(|account| account.created_at);
-        asker == Some(tenant) && (row.deleted_at.is_none() || Some(since) > created_at)
+    /// The GPUs of which the present tenant of a sight's name has held such units.
+    fn held_itself(&self, server: &Server, sight: &Sight) -> DeviceSet {
+        let (tenant, planes) = (&self.tenants[sight.tenant], self.planes_behind(&sight.measure));
+        let held = |holding: &Holding| holding.part(planes, None).gpus() | &holding.shares(&server.hardware);
+        let own = server.past_of(tenant.ix).take_while(|past| !tenant.is_namesakes(past.ended_by));
+        own.fold(held(&server.holding(tenant.ix)), |gpus, past| gpus | &held(&past.holding))
     }
 
     fn block(

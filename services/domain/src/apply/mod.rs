@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gpuledger_schema::{CommandEntry, Entry, Event, FabricSettings, Plane, TenantProfile, Time};
 
 use crate::State;
-use crate::state::{Account, EastWest, Fabric, Token};
+use crate::state::{Account, EastWest, Fabric, Token, aliases_of};
 
 impl State {
     /// Replays one entry of a record that was written at `at`.
@@ -132,17 +132,17 @@ impl Fabric {
         tenant.live = true;
         tenant.account = Some(Arc::new(Account { profile: profile.clone(), created_at, updated_at: at }));
 
-        for alias in former.iter().flat_map(|account| &account.profile.aliases) {
-            if self.alias_owner(alias) == Some(ix) {
-                self.tenant_patterns.remove(alias);
-                self.tenant_aliases.remove(alias);
+        for alias in former.iter().flat_map(|account| aliases_of(&account.profile)) {
+            if self.alias_owner(&alias) == Some(ix) {
+                self.tenant_patterns.remove(&alias);
+                self.tenant_aliases.remove(&alias);
             }
         }
-        for alias in &profile.aliases {
+        for alias in aliases_of(profile) {
             if alias.contains('*') {
-                self.tenant_patterns.insert(alias.clone(), ix);
+                self.tenant_patterns.insert(alias, ix);
             } else {
-                self.tenant_aliases.insert(alias.clone(), ix);
+                self.tenant_aliases.insert(alias, ix);
             }
         }
     }

@@ -1,8 +1,8 @@
 //! `allocate`, `assign` and `renew`.
 
 use gpuledger_schema::{
-    Allocate, AllocationId, Assign, Attachment, Code, Event, GpuId, Grant, Plane, Planes, Portion, Refusal,
-    Renew, ServerName, Terms, Time,
+    Allocate, AllocationId, Assign, Attachment, Code, Event, GpuId, Grant, Membership, Plane, Planes,
+    Portion, Refusal, Renew, ServerName, Terms, Time,
 };
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -130,6 +130,9 @@ impl Draft<'_> {
         let (mut growth, mut other_terms) = (0, Vec::new());
         for (ix, wanted) in &mut picks {
             let server = &self.fabric.servers[*ix];
+            if let Some(membership) = terms.membership {
+                self.check_membership(server, tenant, wanted, membership)?;
+            }
             let mut held = server.holding(tenant);
             let whole = server.lots_of(tenant).find(|lot| wanted.clone().without(&lot.holding).is_empty());
             let whole = whole.map(|lot| lot.allocation);
@@ -164,6 +167,31 @@ impl Draft<'_> {
             self.warn_of("what was held already keeps its own end, which renew changes, in allocation", ends);
         }
         self.emit_grant(tenant, self.next_id(AllocationId::new), &picks, terms, event);
+        Ok(())
+    }
+
+    /// A port keeps the membership that it was granted with.
+    fn check_membership(
+        &self,
+        server: &Server,
+        tenant: TenantIx,
+        wanted: &Holding,
+        asked: Membership,
+    ) -> Decision {
+        for lot in server.lots_of(tenant) {
+            let ports = &lot.holding[Plane::Infiniband] & &wanted[Plane::Infiniband];
+            let has =
+                || self.fabric.allocations[&lot.allocation].terms.membership.unwrap_or(Membership::Full);
+            if !ports.is_empty() && has() != asked {
+                return Err(Code::AlreadyExists.because(format!(
+                    "the ports of {} of {} are held with {} membership; to make it {asked}, release them and assign \
+                     them again",
+                    super::some_of(ports.iter().map(|gpu| server.hardware.describe(gpu))),
+                    server.name,
+                    has()
+                )));
+            }
+        }
         Ok(())
     }
 

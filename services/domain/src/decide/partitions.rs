@@ -1,11 +1,11 @@
 //! Which PKey and NVLink partition a tenant gets, and whom a source means by a PKey.
 
 use gpuledger_schema::{
-    Code, Counter, Event, Name, Pkey, Plane, ReportedHold, TenantName, TenantProfile, TenantReport,
+    Code, Counter, Event, Pkey, Plane, ReportedHold, TenantName, TenantProfile, TenantReport,
 };
 
 use super::{Decision, Draft};
-use crate::state::{DeviceSet, Fabric, Server, Tenant, TenantIx};
+use crate::state::{DeviceSet, Fabric, Server, Tenant, TenantIx, named_pkeys};
 
 impl Draft<'_> {
     /// Gives a tenant the numbers that it lacks, and the PKey that it names.
@@ -66,14 +66,16 @@ impl Draft<'_> {
                     "tenant {holder} has the PKey {pkey}; if its real one is another, give it that as an alias first"
                 )));
             }
+            if let Some(former) = self.fabric.lingers_in(pkey) {
+                return Err(Code::StillHeld.because(format!(
+                    "a source may still show ports of the deleted tenant {} in the PKey {pkey}; choose another, or \
+                     remove them and let the source report",
+                    former.name
+                )));
+            }
         }
         Ok(())
     }
-}
-
-fn named_pkeys(profile: &TenantProfile) -> impl Iterator<Item = Pkey> {
-    let names = profile.aliases.iter().map(Name::as_str).chain([profile.tenant.as_str()]);
-    names.filter_map(|name| name.parse().ok())
 }
 
 impl Fabric {
@@ -81,6 +83,19 @@ impl Fabric {
         let lease =
             self.pools[Plane::Infiniband].lease(number).filter(|lease| lease.spare_since.is_none())?;
         Some(&self.tenants[lease.tenant?])
+    }
+
+    /// The deleted tenant whose ports may still be in this partition.
+    fn lingers_in(&self, Pkey(number): Pkey) -> Option<&Tenant> {
+        let lease = self.pools[Plane::Infiniband].lease(number)?;
+        let former = &self.tenants[lease.tenant?];
+        let lingers = || match former.live {
+            true => self
+                .claims(former)
+                .any(|claim| claim.measure.plane() == Plane::Infiniband && self.is_inherited(claim)),
+            false => self.is_spoken_for(Plane::Infiniband, number),
+        };
+        (lease.spare_since? <= former.deleted_at? && lingers()).then_some(former)
     }
 
     /// Whether a number that no live tenant has may yet be in use outside.

@@ -34,14 +34,18 @@ impl Draft<'_> {
         let planes = named.filter(|&planes| planes != fabric.planes()).unwrap_or_else(all_planes);
 
         let mut cuts = Cuts::new();
-        let mut cut = |server: &Server, slots: Option<&[GpuId]>, planes: Planes| -> Decision {
+        // It takes the units on the `named` planes, and on `planes` the ports that go with those.
+        let mut cut = |server: &Server, slots: Option<&[GpuId]>, named: Planes, planes: Planes| -> Decision {
             // Nothing is held on a retired server, so releasing it succeeds.
             if !server.hardware.retired {
                 let gpus = slots
                     .map(|slots| server.gpus_in(slots))
                     .transpose()?
                     .map(|gpus| server.hardware.with_parts(gpus));
-                server.cut(tenant.ix, planes, &mut cuts, |lot| lot.holding.part(planes, gpus.as_ref()));
+                server.cut(tenant.ix, planes, &mut cuts, |lot| match fields.assigned && !lot.is_assigned() {
+                    true => Holding::default(),
+                    false => lot.holding.part(named, gpus.as_ref()),
+                });
             }
             Ok(())
         };
@@ -56,22 +60,31 @@ impl Draft<'_> {
                 servers.sort_by_key(|server| server.ix);
                 servers.dedup_by_key(|server| server.ix);
                 if fields.assigned {
-                    let is_assigned = |held: Holding| !held.is_dedicated() && !held.ports().is_empty();
-                    servers.retain(|server| is_assigned(server.holding(tenant.ix)));
+                    servers.retain(|server| {
+                        server.lots_of(tenant.ix).any(Lot::is_assigned)
+                            && !server.holding(tenant.ix).is_dedicated()
+                    });
                 }
-                let planes = if fields.assigned { planes.east_west() } else { planes };
-                servers.into_iter().try_for_each(|server| cut(server, fields.gpu_ids.as_deref(), planes))?;
+                servers
+                    .into_iter()
+                    .try_for_each(|server| cut(server, fields.gpu_ids.as_deref(), planes, planes))?;
             }
             (None, None, Some(holds)) => {
                 for (server, hold) in once_each(holds, |hold| known(&hold.server))? {
                     let keeps_ports = hold.shared && !server.holding(tenant.ix).is_dedicated();
-                    let planes =
+                    let named =
                         planes.iter().filter(|plane| !(keeps_ports && plane.is_east_west())).collect();
-                    cut(server, hold.gpu_ids.as_deref(), planes)?;
+                    // Of GPUs that are named, those that it gives up still take their ports along.
+                    cut(
+                        server,
+                        hold.gpu_ids.as_deref(),
+                        named,
+                        if hold.gpu_ids.is_some() { planes } else { named },
+                    )?;
                 }
             }
             (None, None, None) => {
-                fabric.servers_of(tenant).try_for_each(|server| cut(server, None, planes))?
+                fabric.servers_of(tenant).try_for_each(|server| cut(server, None, planes, planes))?
             }
         }
         self.emit_release(tenant.ix, cuts, ReleaseCause::Requested);
@@ -149,6 +162,15 @@ impl Draft<'_> {
                 self.emit(Event::AttachmentShared { tenant: name.clone(), server: server.name.clone() });
             }
         }
+    }
+}
+
+impl Lot {
+    /// Whether these are ports by themselves, which did not come with a server or its GPUs.
+    fn is_assigned(&self) -> bool {
+        self.holding.attachment.is_none()
+            && self.holding.computes_on().is_empty()
+            && !self.holding.ports().is_empty()
     }
 }
 

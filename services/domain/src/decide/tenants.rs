@@ -7,7 +7,7 @@ use gpuledger_schema::{
 use itertools::Itertools;
 
 use super::{Decision, Draft};
-use crate::state::TenantIx;
+use crate::state::{TenantIx, aliases_of};
 
 pub(super) fn new_settings(fields: &FabricFields) -> FabricSettings {
     let grace_seconds = fields.grace_seconds.unwrap_or(limits::DEFAULT_GRACE_SECONDS);
@@ -95,8 +95,9 @@ impl Draft<'_> {
 
     /// A name by which sources know two tenants would put one's use on the other's account.
     fn check_aliases(&self, profile: &TenantProfile) -> Decision {
-        let tenants = &self.fabric.tenants;
-        for name in profile.aliases.iter().map(Name::as_str).chain([profile.tenant.as_str()]) {
+        self.check_pkeys(profile)?;
+        let (tenants, aliases) = (&self.fabric.tenants, aliases_of(profile).collect_vec());
+        for name in aliases.iter().map(Name::as_str).chain([profile.tenant.as_str()]) {
             let mut owners =
                 self.fabric.alias_owner(name).map(|ix| &tenants[ix]).into_iter().chain(tenants.find(name));
             if let Some(owner) = owners.find(|owner| owner.live && owner.name != profile.tenant) {
@@ -107,7 +108,7 @@ impl Draft<'_> {
                 return Err(Code::AlreadyExists.because(detail));
             }
         }
-        self.check_pkeys(profile)
+        Ok(())
     }
 
     pub(super) fn delete_tenant(&mut self, fields: &DeleteTenant) -> Decision {

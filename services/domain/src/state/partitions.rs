@@ -6,7 +6,7 @@
 use std::ops::{Index, IndexMut};
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Pkey, Plane, Time};
+use gpuledger_schema::{Name, Pkey, Plane, TenantProfile, Time};
 
 use super::{Fabric, TenantIx};
 use crate::collections::{Map, Set};
@@ -91,6 +91,18 @@ impl Pool {
             self.set(number, Lease { spare_since: lease.spare_since.or(Some(at)), ..lease });
         }
     }
+}
+
+pub(crate) fn named_pkeys(profile: &TenantProfile) -> impl Iterator<Item = Pkey> {
+    let names = profile.aliases.iter().map(Name::as_str).chain([profile.tenant.as_str()]);
+    names.filter_map(|name| name.parse().ok())
+}
+
+/// A tenant's aliases, and the usual spelling of each PKey that it names, by which two spellings are found to be one.
+pub(crate) fn aliases_of(profile: &TenantProfile) -> impl Iterator<Item = Name> {
+    let pkeys =
+        named_pkeys(profile).map(|pkey| pkey.to_string()).filter(|pkey| pkey != profile.tenant.as_str());
+    profile.aliases.iter().cloned().chain(pkeys.map(|pkey| pkey.parse().expect("a PKey is a valid name")))
 }
 
 impl Fabric {

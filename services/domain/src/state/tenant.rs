@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Counters, Measure, Name, TenantName, TenantProfile, Time};
+use gpuledger_schema::{AllocationId, Counters, Measure, Name, TenantName, TenantProfile, Time};
 
 use super::{EastWest, ServerIx};
 use crate::collections::{Id, Row, Set};
@@ -96,6 +96,11 @@ impl Row for Tenant {
 impl Tenant {
     pub(crate) fn profile(&self) -> Option<&TenantProfile> {
         self.account.as_ref().map(|account| &account.profile)
+    }
+
+    /// Whether an allocation under this name was that of an earlier tenant.
+    pub(crate) fn is_namesakes(&self, allocation: AllocationId) -> bool {
+        self.deleted_at.is_some() && self.profile().is_some_and(|own| allocation.seq() < own.tenant_id.seq())
     }
 
     pub(crate) fn gap(&self, source: &Name, measure: &Measure) -> Option<&Gap> {

@@ -49,7 +49,7 @@ impl Reader<'_> {
                 || Either::Left(every()),
                 |tenant| Either::Right(fabric.findings_of(&tenant.name)),
             );
-            let open = findings.filter(|(_, finding)| self.may_show(finding));
+            let open = findings.filter(|(_, finding)| !finding.dismissed);
             all.extend(open.map(|(subject, finding)| (subject.clone(), Standing::Open(finding))));
         }
         if state != Some(FindingState::Open) {
@@ -63,7 +63,9 @@ impl Reader<'_> {
                 all.extend(pending.map(|(subject, size)| (subject, Standing::Pending(size))));
             }
         }
-        all.retain(|(subject, _)| query.kind.is_none_or(|kind| kind == subject.kind));
+        all.retain(|(subject, standing)| {
+            query.kind.is_none_or(|kind| kind == subject.kind) && self.may_show(subject, *standing)
+        });
         worst_first(&mut all);
         let rest = all.into_iter().zip(1..).skip(parse_cursor(query.cursor.as_deref())?.unwrap_or(0));
         let cursor = |(_, number): &(_, usize)| number.to_string();
@@ -74,15 +76,13 @@ impl Reader<'_> {
     pub fn finding(&self, id: FindingId) -> Result<FindingView, Refusal> {
         let (subject, finding) = self.fabric.open_finding(id)?;
         let own = self.own.is_none_or(|own| subject.tenant.as_ref() == Some(&own.name));
-        (own && self.may_show(finding))
+        (own && self.may_show(subject, Standing::Open(finding)))
             .then(|| self.finding_view(subject, Standing::Open(finding)))
             .ok_or_else(|| no_finding(id))
     }
 
-    /// A tenant does not see what an earlier one of its name left behind.
-    fn may_show(&self, finding: &Finding) -> bool {
-        let inherited = |own: &Tenant| own.deleted_at.is_some_and(|deleted_at| finding.since <= deleted_at);
-        !finding.dismissed && !self.own.is_some_and(inherited)
+    fn may_show(&self, subject: &Subject, standing: Standing) -> bool {
+        self.own.is_none_or(|own| !self.fabric.inherits(own, subject, standing))
     }
 
     fn finding_view(&self, subject: &Subject, standing: Standing) -> FindingView {
@@ -131,6 +131,7 @@ impl Reader<'_> {
             parts.map(|(&server, part)| self.fabric.disputed_hold(subject, server, part)).collect_vec();
         for hold in &mut holds {
             hold.allocations.retain(|id| self.may_see(self.fabric.allocations[id].tenant));
+            hold.released_from.take_if(|id| self.own.is_some_and(|own| own.is_namesakes(*id)));
         }
         holds.sort_by(|left, right| left.server.cmp(&right.server));
         holds
@@ -158,8 +159,25 @@ impl Reader<'_> {
 }
 
 impl Fabric {
+    /// Whether a finding tells of what an earlier tenant of this name left behind.
+    fn inherits(&self, tenant: &Tenant, subject: &Subject, standing: Standing) -> bool {
+        tenant.deleted_at.is_some_and(|deleted_at| {
+            matches!(standing, Standing::Open(finding) if finding.since <= deleted_at)
+                || self.claim(subject).is_some_and(|claim| self.is_inherited(claim))
+        })
+    }
+
+    /// Whether a source shows more of a re-created tenant than it has held at any moment of its own life.
+    pub(crate) fn is_inherited(&self, claim: Claim) -> bool {
+        let Claim { tenant, .. } = claim;
+        tenant.deleted_at.and(tenant.account.as_ref()).is_some_and(|account| {
+            self.difference(claim, tenant.servers.iter().copied(), account.created_at).excess.size() > 0
+        })
+    }
+
     /// A tenant's `leak`, `conflict` and `stranded` findings, open and pending, without their units.
-    pub(crate) fn leaks(&self, tenant: &Tenant) -> Vec<FindingView> {
+    /// `discreet` leaves out those that it inherited.
+    pub(crate) fn leaks(&self, tenant: &Tenant, discreet: bool) -> Vec<FindingView> {
         let open = self
             .findings_of(&tenant.name)
             .filter(|(subject, finding)| subject.kind.is_leak() && !finding.dismissed);
@@ -169,6 +187,7 @@ impl Fabric {
             .map(|(subject, finding)| (subject.clone(), Standing::Open(finding)))
             .chain(pending)
             .collect_vec();
+        leaks.retain(|(subject, standing)| !(discreet && self.inherits(tenant, subject, *standing)));
         worst_first(&mut leaks);
         leaks.iter().map(|(subject, standing)| self.finding_summary(subject, *standing)).collect()
     }

@@ -47,7 +47,8 @@ impl Reader<'_> {
                 *sum = sum.saturating_add(amount);
             }
         }
-        let observed = fabric.claims(tenant).map(|claim| ObservedView {
+        let claims = fabric.claims(tenant).filter(|&claim| self.own.is_none() || !fabric.is_inherited(claim));
+        let observed = claims.map(|claim| ObservedView {
             source: claim.source.name.clone(),
             counter: claim.measure.clone(),
             ledger: fabric.ledger_value(claim),
@@ -140,7 +141,7 @@ impl Reader<'_> {
 
 impl Fabric {
     /// Every source's word on each counter of a tenant.
-    pub(super) fn claims<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = Claim<'a>> {
+    pub(crate) fn claims<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = Claim<'a>> {
         self.sources
             .values()
             .flat_map(move |source| source.seen.keys().map(move |measure| Claim { source, tenant, measure }))

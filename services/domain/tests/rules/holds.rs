@@ -144,4 +144,23 @@ crate::script::scenarios! {
         assign {tenant: b, servers: [s1]} => {code: GPU_ALREADY_ALLOCATED, detail: '~a holds GPU 1'}
         release {tenant: a, servers: [s1], gpuIds: [1]} => {counters: {gpuShares: 0}}
     "
+
+    a_release_of_assigned_ports_leaves_those_that_came_with_gpus "
+        given {}
+        allocate {tenant: a, servers: [s1], gpuIds: [1, 2]}
+        allocate {tenant: a, servers: [s2]}
+        release {tenant: a, servers: [s2], gpuIds: [1]}
+        assign {tenant: a, servers: [s1], gpuIds: [2, 3]}
+        release {tenant: a, servers: [s1, s2], assigned: true} => {holds: [{server: s1, gpuIds: [3]}], counters: {ufmAllocatedPorts: 9}}
+    "
+
+    a_held_port_keeps_its_membership "
+        given {}
+        assign {tenant: a, servers: [s1], gpuIds: [1]}
+        assign {tenant: a, servers: [s1], gpuIds: [1], membership: full} => unchanged
+        assign {tenant: a, servers: [s1], membership: limited} => {code: ALREADY_EXISTS, detail: '~release them and assign'}
+        assign {tenant: a, servers: [s1], gpuIds: [2], membership: limited} => applied
+        assign {tenant: a, servers: [s1], gpuIds: [2], membership: full} => ALREADY_EXISTS
+        assign {tenant: a, servers: [s1], gpuIds: [2]} => unchanged
+    "
 }

@@ -11,14 +11,30 @@ pub(crate) struct Ledger {
     pub state: State,
     pub now: Time,
     pub log: Vec<(Time, Entry)>,
+    pub caller: Caller,
     up_since: Time,
 }
 
 impl Ledger {
     pub(crate) fn new() -> Self {
-        let mut ledger = Self { state: State::default(), now: START, log: Vec::new(), up_since: START };
+        let mut ledger = Self {
+            state: State::default(),
+            now: START,
+            log: Vec::new(),
+            caller: OPERATOR.clone(),
+            up_since: START,
+        };
         ledger.start_epoch();
         ledger
+    }
+
+    /// Goes on with this tenant's token, or with the operator's.
+    pub(crate) fn act_as(&mut self, name: &str) {
+        self.caller = OPERATOR.clone();
+        if name != "operator" {
+            let TenantView { name, id, .. } = self.read().tenant(name).unwrap();
+            (self.caller.role, self.caller.tenant) = (Role::Tenant, Some(TenantScope { name, id }));
+        }
     }
 
     /// As a restore does.
@@ -34,7 +50,7 @@ impl Ledger {
         command["fabric"] = json!("east");
         match Command::parse(&command.to_string()).and_then(Command::checked) {
             Ok(command) => {
-                let executed = self.state.execute(self.now, &OPERATOR, &command);
+                let executed = self.state.execute(self.now, &self.caller, &command);
                 self.log.extend(executed.entry.map(|entry| (self.now, entry)));
                 executed.answer
             }
@@ -69,7 +85,7 @@ impl Ledger {
     }
 
     pub(crate) fn read(&self) -> Reader<'_> {
-        self.state.read(self.now, &OPERATOR, &"east".parse().unwrap()).unwrap()
+        self.state.read(self.now, &self.caller, &"east".parse().unwrap()).unwrap()
     }
 
     pub(crate) fn open_findings(&self) -> Vec<FindingView> {

@@ -5,6 +5,7 @@ mod holds;
 mod inventory;
 mod ledger;
 mod model;
+mod namesakes;
 mod repairs;
 mod script;
 mod simulation;

@@ -7,6 +7,7 @@
 //! | `report {fields}`, `list {fields}` | a `sync` from source `fm`, and one of a server's inventory from `smi` |
 //! | `repair {kind, action, revision?}` | `resolve` of the first open finding of that kind |
 //! | `wait 10m`, `down 10m`, `restore` | time passes, with the ledger up or down; a new epoch begins |
+//! | `be NAME`, `be operator` | the steps that follow have that tenant's token, or the operator's again |
 //! | `findings`, `devices`, `ports`, `allocations`, `sources` | a list, with its filters |
 //! | `tenant NAME`, `fabric`, `usage`, `events` | other reads; `events` are those of the last entry |
 //! | `slots SERVER` | a letter for the state of each slot: **h**eld, **a**bsent, **q**uarantined, **u**nhealthy, **w**ithheld, **f**ree |
@@ -61,6 +62,7 @@ fn run(ledger: &mut Ledger, verb: &str, argument: &str) -> Value {
         "given" => given(ledger, &yaml(argument)),
         "wait" => json!(ledger.pass(micros(argument))),
         "down" => json!(ledger.down_for(micros(argument))),
+        "be" => json!(ledger.act_as(argument)),
         "restore" => json!(ledger.start_epoch()),
         "findings" => json!(ledger.read().findings(&query()).unwrap().items),
         "devices" => json!(ledger.read().devices(&query()).unwrap().items),
@@ -116,7 +118,7 @@ fn usage(ledger: &Ledger) -> Value {
     let mut sums = std::collections::BTreeMap::<_, Usage>::new();
     for meter in ledger.state.meters(&"east".parse().unwrap(), ledger.now) {
         let sum = sums.entry(meter.tenant.to_string()).or_default();
-        *sum = *sum + meter.usage;
+        *sum += meter.usage;
     }
     let hours = |sum| (Usage::hours(sum) * 100.0).round() / 100.0;
     let row = |usage: Usage| json!({"held": hours(usage.held), "unhealthy": hours(usage.unhealthy), "leaked": hours(usage.leaked), "unused": hours(usage.unused)});

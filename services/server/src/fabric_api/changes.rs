@@ -37,8 +37,8 @@ pub(super) async fn delete_tenant(call: Call) -> Handled {
 pub(super) async fn servers(call: Call) -> Handled {
     plain(call, |call, body: Servers| {
         let mut action = body.action(call.path("tenant")?)?;
-        if let Action::Allocate(Allocate { holds: Some(holds), labels, .. }) = &mut action {
-            *labels = with_reader(call, |reader| Ok(tenants::names_as_sent(reader, holds)))?;
+        if let Action::Allocate(Allocate { tenant, holds: Some(holds), labels, .. }) = &mut action {
+            *labels = with_reader(call, |reader| Ok(tenants::names_as_sent(reader, tenant, holds)))??;
         }
         Ok(action)
     })

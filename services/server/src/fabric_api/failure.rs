@@ -7,6 +7,9 @@ use serde_json::json;
 
 use crate::http::reply;
 
+const HOW_TO_RELEASE: &str = "first: the servers of allotedGpus with PATCH DELETE, and ports on other servers with \
+    POST /gpus DELETE, naming the servers that inventoryPorts or nmxc/inventory shows";
+
 pub(super) struct Failure {
     code: &'static str,
     /// The ledger's own refusal, which gives the status and the headers.
@@ -41,7 +44,10 @@ impl Failure {
 }
 
 impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
+    fn from(mut refusal: Refusal) -> Self {
+        if refusal.code == Code::StillHeld {
+            refusal.detail = refusal.detail.replace("with all: true", HOW_TO_RELEASE);
+        }
         let code = match refusal.code {
             Code::InvalidCommand => "INVALID_REQUEST_BODY",
             Code::InvalidQuery => "BAD_REQUEST",

@@ -127,7 +127,8 @@ pub(super) async fn fabrics(call: Call) -> Handled {
 
 /// Those that could be dedicated now.
 pub(super) async fn available(call: Call) -> Handled {
-    view(call, |_, reader| {
+    view(call, |call, reader| {
+        check_sees_fleet(call)?;
         let is_free = |server: &ServerView| {
             server.tenants.is_empty() && server.free_gpus > 0 && server.free_gpus == server.slots.len() as u64
         };
@@ -140,6 +141,7 @@ pub(super) async fn available(call: Call) -> Handled {
 /// The ledger reads no UFM itself. Listing the findings compares what the sources last said with the present holds.
 pub(super) async fn sync(call: Call) -> Handled {
     view(call, |call, reader| {
+        check_sees_fleet(call)?;
         reader.check_plane(Plane::Infiniband)?;
         let (hosts, findings) = (servers(reader, None)?, all(Query::default(), |query| reader.findings(query))?);
         let open = findings.iter().filter(|finding| finding.state == FindingState::Open).count();
@@ -295,6 +297,17 @@ pub(super) async fn gpus(call: Call) -> Handled {
         Ok(each_slot(&servers(reader, None)?).map(gpu).collect::<Vec<_>>())
     })
     .await
+}
+
+/// A tenant's lists have only its own servers, which would pass for the whole fleet.
+fn check_sees_fleet(call: &Call) -> Result<(), Refusal> {
+    match &call.caller().tenant {
+        Some(own) => Err(Code::Forbidden.because(format!(
+            "this token sees only the servers of tenant {}; use an operator's or a reader's",
+            own.name
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn servers(reader: &Reader, tenant: Option<TenantName>) -> Result<Vec<ServerView>, Refusal> {

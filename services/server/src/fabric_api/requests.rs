@@ -161,8 +161,12 @@ impl Gpus {
                 );
             }
         }
-        let portion =
-            |(server, slots)| Portion { gpu_ids: Some(GpuIds::from_iter(slots)), ..Portion::new(server) };
+        // `shared` spares the ports of GPUs that the tenant does not hold on `compute`.
+        let portion = |(server, slots)| Portion {
+            gpu_ids: Some(GpuIds::from_iter(slots)),
+            shared: !adds,
+            ..Portion::new(server)
+        };
         let holds = Some(some_servers(servers.into_iter().map(portion).collect())?);
         let planes = Some(Plane::Compute.into());
         Ok(match adds {

@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_domain::Reader;
 use gpuledger_schema::{
-    Attachment, Counter, FabricName, Labels, PartitionView, Plane, Portion, Query, Refusal, ServerName,
-    TenantName, TenantView, Time,
+    Attachment, Code, Counter, FabricName, Labels, PartitionView, Plane, Portion, Query, Refusal, ServerName,
+    TenantName, TenantView, Time, json_len, limits,
 };
 use serde_json::{Value, json};
 
-use super::{Handled, all, view};
+use super::{Failure, Handled, all, view};
 use crate::Call;
 
 /// Says that the configuration is applied, so that no client waits for it.
 pub(super) const APPLIED: &str = "1";
-/// With a server's name, the label under which an allocation keeps the alias by which it was asked for.
-const ASKED_AS: &str = "askedAs/";
+/// The label under which an allocation keeps how its servers were named, as in `{}.prod`. With `/` and a server's
+/// name, it keeps an exception.
+const ASKED_AS: &str = "askedAs";
+const OWN_NAME: &str = "{}";
 
 pub(super) async fn list(call: Call) -> Handled {
     view(call, |call, reader| {
@@ -39,13 +41,41 @@ pub(super) fn find(call: &Call, reader: &Reader, name: &str) -> Result<Value, Re
 }
 
 /// Terraform fails unless it reads back the names that it sent, and those may be aliases.
-pub(super) fn names_as_sent(reader: &Reader, holds: &[Portion]) -> Labels {
-    let label = |hold: &Portion| {
-        let name =
-            reader.server(&hold.server).ok().map(|server| server.name).filter(|name| *name != hold.server)?;
-        Some((format!("{ASKED_AS}{name}").parse().ok()?, hold.server.to_string()))
-    };
-    holds.iter().filter_map(label).collect()
+pub(super) fn names_as_sent(
+    reader: &Reader,
+    tenant: &TenantName,
+    holds: &[Portion],
+) -> Result<Labels, Failure> {
+    // The command refuses a server or a tenant that is unknown.
+    let servers =
+        holds.iter().filter_map(|hold| Some((reader.server(&hold.server).ok()?, hold.server.as_str())));
+    let sent: Vec<_> =
+        servers.map(|(server, sent)| (server.name, sent, !server.aliases.is_empty())).collect();
+    if !sent.iter().any(|&(.., has_aliases)| has_aliases) {
+        return Ok(Labels::new());
+    }
+    let listed = attached(reader, Some(tenant)).unwrap_or_default().remove(tenant).unwrap_or_default();
+    let mut patterns = BTreeMap::<String, usize>::new();
+    for (name, sent, _) in &sent {
+        let listed = listed.get(name).map(|alias| alias.as_deref().unwrap_or(name));
+        if let Some(listed) = listed.filter(|listed| listed != sent) {
+            let detail =
+                format!("{sent} is attached to {tenant} as {listed}; use that name, or detach it first");
+            return Err(Code::AlreadyExists.because(detail).into());
+        }
+        *patterns.entry(sent.replacen(name.as_str(), OWN_NAME, 1)).or_default() += 1;
+    }
+    let (usual, _) = patterns.into_iter().max_by_key(|&(_, count)| count).expect("a server has aliases");
+    let exceptions = sent.iter().filter(|(name, sent, _)| usual.replace(OWN_NAME, name) != *sent);
+    let exceptions = exceptions.map(|(name, sent, _)| (format!("{ASKED_AS}/{name}"), (*sent).to_owned()));
+    let labels = exceptions.chain((usual != OWN_NAME).then(|| (ASKED_AS.to_owned(), usual.clone())));
+    let labels: Labels = labels.filter_map(|(key, value)| Some((key.parse().ok()?, value))).collect();
+    if json_len(&labels) > limits::FACTS_BYTES {
+        let detail = "too many servers are named by aliases that follow no common pattern; add them in several \
+                      calls, or by their own names";
+        return Err(Failure::invalid("INVALID_SERVER_LIST", detail));
+    }
+    Ok(labels)
 }
 
 /// For each tenant, the servers of its `allotedGpus` with the names under which they are listed.
@@ -60,10 +90,11 @@ fn attached(reader: &Reader, only: Option<&TenantName>) -> Result<Attached, Refu
         let servers = attached.entry(allocation.tenant).or_default();
         for hold in allocation.holds.into_iter().filter(|hold| !hold.plane.is_some_and(Plane::is_east_west)) {
             if has_compute || hold.attachment != Some(Attachment::Dedicated) {
-                let alias = allocation.labels.get(format!("{ASKED_AS}{}", hold.server).as_str());
+                let exception = allocation.labels.get(format!("{ASKED_AS}/{}", hold.server).as_str());
+                let pattern = exception.or(allocation.labels.get(ASKED_AS));
                 let is_alias =
-                    |alias: &&String| reader.server(alias).is_ok_and(|server| server.name == hold.server);
-                let alias = alias.filter(is_alias).cloned();
+                    |alias: &String| reader.server(alias).is_ok_and(|server| server.name == hold.server);
+                let alias = pattern.map(|pattern| pattern.replace(OWN_NAME, &hold.server)).filter(is_alias);
                 let listed = servers.entry(hold.server).or_default();
                 *listed = alias.or(listed.take());
             }
