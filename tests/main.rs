@@ -8,7 +8,6 @@ mod cluster;
 mod console;
 mod crash;
 mod deploy;
-mod endurance;
 mod fabric_api;
 mod fit;
 mod manual;

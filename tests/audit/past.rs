@@ -148,3 +148,23 @@ fn a_fleet_that_came_in_one_command_has_a_history_for_each_server() {
         [1, 2, 3].map(|back| &all[all.len() - back])
     );
 }
+
+#[test]
+fn a_name_that_is_used_again_brings_no_history_along() {
+    let ledger = Ledger::start();
+    ledger.fleet(&["compute"], 2, &["acme"]);
+    let list =
+        |server: Value| ledger.command(json!({"type": "sync", "source": "cmdb", "servers": [server]})).ok();
+    list(json!({"name": "hgx-02", "aliases": ["spare"]}));
+    ledger.command(json!({"type": "allocate", "tenant": "acme", "servers": ["hgx-01", "hgx-02"]})).ok();
+    ledger.command(json!({"type": "retire", "servers": ["hgx-01"], "force": true})).ok();
+    list(json!({"name": "hgx-01", "devices": [{"name": "gpu1", "gpuId": 1, "uuid": "GPU-new"}]}));
+    list(json!({"name": "hgx-02", "aliases": []}));
+    list(json!({"name": "spare", "gpus": 1}));
+    for filter in ["uuid=GPU-new", "server=spare"] {
+        assert_has(
+            &ledger.get(&format!("/v1/events?{filter}")).ok()["items"],
+            json!([{"type": "serverAdded"}]),
+        );
+    }
+}

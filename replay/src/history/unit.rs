@@ -1,7 +1,7 @@
 //! The events of one GPU or port. Events name a GPU by its slot at the time, so its history has to follow it from
 //! slot to slot and from server to server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_schema::{
     Attachment, DeviceFacts, DeviceIndex, Event, FabricName, GpuId, Guid, Name, Plane, Seq, ServerName,
@@ -156,12 +156,19 @@ impl Filter for UnitFilter {
 
 /// Replays the inventory of the servers of one name.
 fn trace(identity: &Identity, inventory: &[Found]) -> BTreeMap<FabricName, Vec<(Seq, Vec<Spot>)>> {
-    // Until a device's identity is first stated, it is taken to have the one that was learnt later.
-    let mut is_unit = BTreeMap::new();
+    // Until a device's identity is first stated, it is taken to have the one that was learnt later. That does not
+    // reach back past a retirement, after which the same name may be another machine.
+    let (mut is_unit, mut unstated) = (BTreeMap::new(), BTreeSet::<(&FabricName, DeviceIndex)>::new());
     for found in inventory {
+        if matches!(found.event, Event::ServerRetired { .. }) {
+            for device in unstated.iter().filter(|(fabric, _)| **fabric == found.fabric) {
+                is_unit.entry(*device).or_insert(false);
+            }
+        }
         for device in described(&found.event) {
-            if let Some(is_it) = identity.is_of(device) {
-                is_unit.entry((&found.fabric, device.index)).or_insert(is_it);
+            match identity.is_of(device) {
+                Some(is_it) => _ = is_unit.entry((&found.fabric, device.index)).or_insert(is_it),
+                None => _ = unstated.insert((&found.fabric, device.index)),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Persistent collections, which make a copy of the whole state cost nothing.
 
 use std::borrow::Borrow;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::ops::{Bound, Deref, DerefMut, Index, IndexMut};
 use std::sync::Arc;
@@ -99,36 +99,59 @@ impl<R> PartialOrd for Id<R> {
 }
 
 /// Rows that are found by name once and by number from then on. A row is never removed.
+///
+/// Every command comes through here several times, so it is flatter than the trees of `imbl`: a change after a
+/// copy takes one page of rows, or one part of the names, and the short list that leads to it.
 #[derive(Clone)]
 pub(crate) struct Table<R: Row> {
-    rows: List<Arc<R>>,
-    by_name: Lookup<R::Name, Id<R>>,
+    pages: Parts<Vec<Arc<R>>>,
+    by_name: Parts<foldhash::HashMap<R::Name, Id<R>>>,
     sorted: Map<R::Name, Id<R>>,
+}
+
+type Parts<T> = Arc<Vec<Arc<T>>>;
+
+const PAGE_ROWS: usize = 256;
+const NAME_PARTS: usize = 128;
+
+fn part_mut<T: Clone>(parts: &mut Parts<T>, index: usize) -> &mut T {
+    Arc::make_mut(&mut Arc::make_mut(parts)[index])
+}
+
+fn part_of(name: &str) -> usize {
+    foldhash::fast::FixedState::default().hash_one(name) as usize % NAME_PARTS
 }
 
 impl<R: Row> Table<R> {
     pub(crate) fn find(&self, name: &str) -> Option<&R> {
-        self.by_name.get(name).map(|&id| &self[id])
+        self.id_of(name).map(|id| &self[id])
+    }
+
+    fn id_of(&self, name: &str) -> Option<Id<R>> {
+        self.by_name[part_of(name)].get(name).copied()
     }
 
     /// The row of this name, which is added if there is none.
     pub(crate) fn intern(&mut self, name: &R::Name) -> Id<R> {
-        let known = self.by_name.get::<R::Name>(name).copied();
-        known.unwrap_or_else(|| self.push(|id| R::named(name.clone(), id)))
+        self.id_of(name.borrow()).unwrap_or_else(|| self.push(|id| R::named(name.clone(), id)))
     }
 
     fn push(&mut self, row: impl FnOnce(Id<R>) -> R) -> Id<R> {
-        let id = Id(u32::try_from(self.rows.len()).expect("fewer than 2^32 rows fit in memory"), PhantomData);
+        let id =
+            Id(u32::try_from(self.sorted.len()).expect("fewer than 2^32 rows fit in memory"), PhantomData);
         let row = row(id);
-        self.by_name.insert(row.name().clone(), id);
+        part_mut(&mut self.by_name, part_of(row.name().borrow())).insert(row.name().clone(), id);
         self.sorted.insert(row.name().clone(), id);
-        self.rows.push_back(Arc::new(row));
+        if id.number().is_multiple_of(PAGE_ROWS) {
+            Arc::make_mut(&mut self.pages).push(Arc::default());
+        }
+        part_mut(&mut self.pages, id.number() / PAGE_ROWS).push(Arc::new(row));
         id
     }
 
     /// In the order of their numbers.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &R> {
-        self.rows.iter().map(|row| &**row)
+        self.pages.iter().flat_map(|page| page.iter()).map(|row| &**row)
     }
 
     /// In the order of their names.
@@ -161,7 +184,11 @@ impl std::ops::RangeBounds<str> for Span {
 
 impl<R: Row> Default for Table<R> {
     fn default() -> Self {
-        Self { rows: List::default(), by_name: Lookup::default(), sorted: Map::default() }
+        Self {
+            pages: Arc::default(),
+            by_name: Arc::new(vec![Arc::default(); NAME_PARTS]),
+            sorted: Map::default(),
+        }
     }
 }
 
@@ -175,19 +202,20 @@ impl<R: Row> Index<Id<R>> for Table<R> {
     type Output = R;
 
     fn index(&self, id: Id<R>) -> &R {
-        &self.rows[id.number()]
+        &self.pages[id.number() / PAGE_ROWS][id.number() % PAGE_ROWS]
     }
 }
 
 impl<R: Row> IndexMut<Id<R>> for Table<R> {
     fn index_mut(&mut self, id: Id<R>) -> &mut R {
-        Arc::make_mut(&mut self.rows[id.number()])
+        Arc::make_mut(&mut part_mut(&mut self.pages, id.number() / PAGE_ROWS)[id.number() % PAGE_ROWS])
     }
 }
 
 impl<R: Row + Encode> Encode for Table<R> {
     fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        self.rows.encode(encoder)
+        self.sorted.len().encode(encoder)?;
+        self.iter().try_for_each(|row| row.encode(encoder))
     }
 }
 

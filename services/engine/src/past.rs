@@ -97,7 +97,7 @@ impl Pace {
 
     /// Grows with the state, so that snapshots never take more than a fraction of the log's disk and time.
     pub(crate) fn interval(&self, config: &Config) -> u64 {
-        config.snapshot_bytes.max(4 * self.snapshot_bytes)
+        config.snapshot_bytes.max(2 * self.snapshot_bytes)
     }
 }
 

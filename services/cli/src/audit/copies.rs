@@ -11,7 +11,7 @@ use gpuledger_schema::Query;
 
 use super::job::{Bar, Source, download};
 use super::proof::place;
-use crate::output::{self, ClosedPipe};
+use crate::output;
 use crate::{Context, show};
 
 /// Write the whole log to standard output as JSON Lines
@@ -43,7 +43,9 @@ impl Export {
 fn print(lines: impl BufRead) -> Result<Mark> {
     let (bar, stdout) = (Bar::new("exporting"), BufWriter::with_capacity(256 << 10, io::stdout().lock()));
     export::copy(lines, stdout, |progress| bar.show(progress)).map_err(|error| match error {
-        Error::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+        Error::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            anyhow::anyhow!("the export is cut off: its reader has gone")
+        }
         error => error.into(),
     })
 }
@@ -125,11 +127,16 @@ impl Restore {
 }
 
 fn announce(context: &Context, data: &Path, revived: &Revived) -> Result<()> {
-    if context.json {
-        return output::json(revived);
-    }
-    let serve = format!("gpuledger serve --data {}", output::shell_word(&data.to_string_lossy()));
-    output::line(format_args!("the ledger is ready; start it with `{serve}`"))?;
     let Revived { head, epoch } = revived;
-    show::facts([("head", place(head)), ("hash", head.hash.clone()), ("new epoch", epoch.to_string())])
+    if context.json {
+        output::json(revived)?;
+    } else {
+        let serve = format!("gpuledger serve --data {}", output::shell_word(&data.to_string_lossy()));
+        output::line(format_args!("the ledger is ready; start it with `{serve}`"))?;
+        show::facts([("head", place(head)), ("hash", head.hash.clone()), ("new epoch", epoch.to_string())])?;
+    }
+    output::note(
+        "warning: a token that was revoked after this copy was made is valid again; check `gpuledger token list`",
+    );
+    Ok(())
 }

@@ -23,7 +23,8 @@ impl DeviceSet {
     }
 
     pub(crate) fn len(&self) -> u64 {
-        self.words().map(|word| u64::from(word.count_ones())).sum()
+        let high = self.high.as_ref().map_or(0, |words| words.iter().map(|word| word.count_ones()).sum());
+        u64::from(self.low.count_ones() + high)
     }
 
     pub(crate) fn contains(&self, device: DeviceIndex) -> bool {

@@ -86,7 +86,9 @@ impl Holding {
     pub(crate) fn add(&mut self, other: &Self) {
         self.attachment = self.attachment.max(other.attachment);
         Plane::ALL.iter().for_each(|&plane| self[plane] |= &other[plane]);
-        other.amounts.iter().for_each(|(stock, &amount)| self.add_amount(stock.clone(), amount));
+        if !other.amounts.is_empty() {
+            other.amounts.iter().for_each(|(stock, &amount)| self.add_amount(stock.clone(), amount));
+        }
     }
 
     /// A shared attachment does not take away a dedicated one.

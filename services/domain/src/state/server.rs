@@ -154,7 +154,11 @@ impl Server {
         const FEW: usize = 8;
 
         let horizon = moment.until.minus_seconds(limits::REPORT_AGE_SECONDS + limits::GRACE_SECONDS);
-        self.past.retain(|past| past.tenant != moment.tenant || past.holding != moment.holding);
+        if let Some(same) =
+            self.past.iter().position(|past| past.tenant == moment.tenant && past.holding == moment.holding)
+        {
+            self.past.remove(same);
+        }
         self.past.push(moment);
         let crowded = self.past.len() > MOST;
         if !crowded && (self.past.len() < FEW || self.past[0].until >= horizon) {
