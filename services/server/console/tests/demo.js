@@ -190,6 +190,8 @@ test(
 
     await tab.getByRole("link", { name: "Findings", exact: true }).click();
     await titled(tab, "Findings");
+    // Which differences are pending depends on the hour of the day.
+    await tab.getByRole("link", { name: "Open", exact: true }).click();
     await sees(tab, "No open findings");
     await tab.getByRole("slider").press("End");
     await sees(tab, "ember: ");
