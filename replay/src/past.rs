@@ -124,10 +124,8 @@ pub(crate) fn shown_at(at: Moment, state: &State, now: Time) -> Time {
 }
 
 fn keep_up(ledger: &Ledger, index: &Index, recent: &Mutex<VecDeque<Kept>>, stopped: &Receiver<()>) {
-    // Commands come first: on a busy machine the index lags, and a query then catches it up. Only Linux
-    // keeps a priority for each thread.
-    #[cfg(target_os = "linux")]
-    rustix::process::setpriority_process(None, 19).ok();
+    // On a busy machine the index lags, and a query then catches it up.
+    gpuledger_engine::yield_to_commands();
 
     let mut rest = Duration::ZERO;
     while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {

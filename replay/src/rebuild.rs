@@ -75,7 +75,7 @@ pub fn verify(
     let (mut contains, mut snapshots, mut warnings) = (None, 0, Vec::new());
     walk(store, head, progress, |record| {
         let Head { number, seq, hash, .. } = record.head();
-        record.entries().iter().for_each(|entry| state.apply(record.time(), entry));
+        state.apply_all(record.time(), record.entries());
         if noted == Some(hash) {
             contains = Some(record.head().into());
         }
@@ -152,9 +152,7 @@ pub fn rebuild(
     };
     let mut state = State::default();
     walk(store, store.head_at(last)?, progress, |record| {
-        let whole =
-            record.placed_entries().filter(|(before, entry)| before + entry.events().len() as Seq <= seq);
-        whole.for_each(|(_, entry)| state.apply(record.time(), entry));
+        state.apply_all(record.time(), record.entries_until(seq));
         Ok(())
     })?;
     Ok(Rebuilt::of(&state, shown_at(at, &state, Time::now().max(head.time)))?)

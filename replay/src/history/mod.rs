@@ -226,7 +226,7 @@ impl History {
             let found = fetcher.fetch(posting)?;
             if self.sieve.keeps(&found.fabric, found.seq, &found.event) {
                 bytes += json_len(&found.event);
-                events.push(found.into_view(self.ledger.peek(|state| state.epoch_at(posting.seq))));
+                events.push(found.into_view(self.ledger.peek(|state| state.epochs().at(posting.seq))));
             }
             self.pass(posting.seq..=posting.seq);
         }

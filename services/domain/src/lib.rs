@@ -5,6 +5,7 @@
 //! never alters history.
 
 mod access;
+mod ahead;
 mod answer;
 mod apply;
 mod collections;
@@ -18,6 +19,6 @@ mod view;
 
 pub use access::{Need, may_see, permit, receipt};
 pub use decide::Executed;
-pub use state::State;
+pub use state::{Epochs, State};
 pub use usage::{Charge, Metered, Usage};
 pub use view::Reader;

@@ -105,6 +105,9 @@ impl Decider {
         let response = match &mut job.request {
             Request::Commands(commands) => {
                 while let Some(command) = commands.pop_front() {
+                    if job.answers.len().is_multiple_of(State::AHEAD) {
+                        self.state.expect(commands.iter().take(State::AHEAD).flatten().map(|next| &**next));
+                    }
                     job.answers.push(match allowed.clone().and(command) {
                         Ok(command) => self.decide(ids, caller, &command)?,
                         Err(refusal) => refusal.into(),

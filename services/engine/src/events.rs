@@ -37,6 +37,7 @@ impl Events {
         mut keep: impl FnMut(&FabricName, Seq, &Event) -> bool,
     ) -> Result<Vec<EventView>, Refusal> {
         let last = *self.node.seq.borrow();
+        let epochs = self.node.committed.read().state.epochs().clone();
         let (mut views, mut scanned, mut kept) = (Vec::new(), 0, 0);
         while self.position < last && scanned < SCANNED_BYTES {
             let record = self.next_record()?;
@@ -54,7 +55,7 @@ impl Events {
                         kept += event_bytes;
                         views.push(EventView {
                             seq: self.position,
-                            epoch: self.node.committed.read().state.epoch_at(self.position),
+                            epoch: epochs.at(self.position),
                             at: record.time(),
                             fabric: command.fabric.clone(),
                             command_id: command.receipt.as_ref().map(|receipt| receipt.id.clone()),

@@ -40,7 +40,7 @@ pub(crate) struct Committed {
 
 impl Committed {
     pub(crate) fn apply(&mut self, record: &Record) {
-        record.entries().iter().for_each(|entry| self.state.apply(record.time(), entry));
+        self.state.apply_all(record.time(), record.entries());
         self.head = record.head();
     }
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use gpuledger_domain::State;
-use gpuledger_schema::{Moment, Seq};
+use gpuledger_schema::Moment;
 use gpuledger_store::{Error, Head, Record, Store};
 
 use crate::Config;
@@ -22,9 +22,7 @@ pub fn state_at(store: &Store, moment: Moment) -> Result<State, Error> {
     };
     let mut state = state_after(store, before)?;
     let record = store.record(before + 1)?;
-    let whole =
-        record.placed_entries().take_while(|(before, entry)| before + entry.events().len() as Seq <= seq);
-    whole.for_each(|(_, entry)| state.apply(record.time(), entry));
+    state.apply_all(record.time(), record.entries_until(seq));
     Ok(state)
 }
 

@@ -20,7 +20,7 @@ impl Position {
 
     /// Refuses it if a restore discarded it.
     pub(crate) fn check(self, state: &State) -> Result<(), Refusal> {
-        state.check_position(self.epoch, self.seq)
+        state.epochs().check(self.epoch, self.seq)
     }
 }
 

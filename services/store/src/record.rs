@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
-use bincode::enc::write::SizeWriter;
+
 use bincode::{Decode, Encode};
 use gpuledger_schema::{Entry, Seq, Time};
 
@@ -13,8 +13,8 @@ use crate::Flaw;
 /// The version of the records, and of the folder that holds them.
 pub const FORMAT: u8 = 1;
 
-/// The memory that decoding one record may claim.
-const DECODED_BYTES: usize = 2 << 30;
+/// The memory that decoding one entry may claim.
+const DECODED_BYTES: usize = 1 << 30;
 const CODEC: Configuration<LittleEndian, Varint, Limit<DECODED_BYTES>> =
     bincode::config::standard().with_limit();
 /// No value takes 256 times its stored size in memory, so a smaller entry is sure to be within the limit.
@@ -61,12 +61,6 @@ pub(crate) fn encode(value: impl Encode, bytes: &mut Vec<u8>) {
     bincode::encode_into_std_write(value, bytes, CODEC).expect("stored types are plain data");
 }
 
-fn encoded_len(value: impl Encode) -> usize {
-    let mut size = SizeWriter::default();
-    bincode::encode_into_writer(value, &mut size, CODEC).expect("stored types are plain data");
-    size.bytes_written
-}
-
 /// Reads a value from the start of `bytes`, and gives the rest.
 pub(crate) fn decode<T: Decode<()>>(bytes: &[u8]) -> Result<(T, &[u8]), Flaw> {
     let (value, length) = bincode::decode_from_slice(bytes, CODEC).map_err(Flaw::unreadable)?;
@@ -109,8 +103,26 @@ impl Header {
 pub struct Record {
     header: Header,
     head: Head,
-    entries: Vec<Entry>,
+    entries: Entries,
     stored: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Entries {
+    list: Vec<Entry>,
+    /// Where each starts, counted from the first.
+    offsets: Vec<usize>,
+    bytes: usize,
+    events: Seq,
+}
+
+impl Entries {
+    fn push(&mut self, entry: Entry, bytes: usize) {
+        self.offsets.push(self.bytes);
+        self.bytes += bytes;
+        self.events += entry.events().len() as Seq;
+        self.list.push(entry);
+    }
 }
 
 impl Record {
@@ -121,15 +133,24 @@ impl Record {
         if header.number == 0 || !(1..=Seq::MAX / 2).contains(&header.first_seq) {
             return Err(Flaw::unreadable("its position is out of range"));
         }
-        match decode(rest)? {
-            (entries, []) => Ok(Self::assemble(header, hash, entries, stored)),
-            _ => Err(Flaw::unreadable("bytes follow its last entry")),
+        let (count, mut rest): (usize, _) = decode(rest)?;
+        let mut entries = Entries::default();
+        // A damaged count must not claim memory.
+        entries.list.reserve_exact(count.min(1024));
+        entries.offsets.reserve_exact(count.min(1024));
+        for _ in 0..count {
+            let (entry, after) = decode(rest)?;
+            entries.push(entry, rest.len() - after.len());
+            rest = after;
         }
+        if !rest.is_empty() {
+            return Err(Flaw::unreadable("bytes follow its last entry"));
+        }
+        Ok(Self::assemble(header, hash, entries, stored))
     }
 
-    fn assemble(header: Header, hash: Hash, entries: Vec<Entry>, stored: Vec<u8>) -> Self {
-        let events: usize = entries.iter().map(|entry| entry.events().len()).sum();
-        let seq = header.first_seq - 1 + events as Seq;
+    fn assemble(header: Header, hash: Hash, entries: Entries, stored: Vec<u8>) -> Self {
+        let seq = header.first_seq - 1 + entries.events;
         Self { header, head: Head { number: header.number, hash, time: header.time, seq }, entries, stored }
     }
 
@@ -161,29 +182,29 @@ impl Record {
         self.head.time
     }
 
-    pub fn previous(&self) -> Hash {
-        self.header.previous
-    }
-
     pub fn first_seq(&self) -> Seq {
         self.header.first_seq
     }
 
     pub fn entries(&self) -> &[Entry] {
-        &self.entries
+        &self.entries.list
+    }
+
+    /// Those whose events all lie at or before `seq`.
+    pub fn entries_until(&self, seq: Seq) -> &[Entry] {
+        let is_whole = |&(before, entry): &(Seq, &Entry)| before + entry.events().len() as Seq <= seq;
+        &self.entries()[..self.placed_entries().take_while(is_whole).count()]
     }
 
     /// Each entry, with the seq at which the log stood before it.
     pub fn placed_entries(&self) -> impl Iterator<Item = (Seq, &Entry)> {
-        place(self.header.first_seq, &self.entries)
+        place(self.header.first_seq, self.entries())
     }
 
     /// Where each entry starts in the stored bytes, for [`Store::entry`](crate::Store::entry).
     pub fn entry_offsets(&self) -> impl Iterator<Item = usize> {
-        let first = encoded_len((FORMAT, self.header, self.entries.len()));
-        self.entries
-            .iter()
-            .scan(first, |next, entry| Some(std::mem::replace(next, *next + encoded_len(entry))))
+        let first = self.stored.len() - size_of::<Hash>() - self.entries.bytes;
+        self.entries.offsets.iter().map(move |offset| first + offset)
     }
 
     pub fn stored(&self) -> &[u8] {
@@ -203,7 +224,7 @@ fn place(first_seq: Seq, entries: &[Entry]) -> impl Iterator<Item = (Seq, &Entry
 #[derive(Debug)]
 pub struct Draft {
     header: Header,
-    entries: Vec<Entry>,
+    entries: Entries,
     encoded: Vec<u8>,
 }
 
@@ -211,22 +232,20 @@ impl Draft {
     pub fn new(after: &Head, time: Time) -> Self {
         let header =
             Header { number: after.number + 1, previous: after.hash, time, first_seq: after.seq + 1 };
-        Self { header, entries: Vec::new(), encoded: Vec::new() }
+        Self { header, entries: Entries::default(), encoded: Vec::new() }
     }
 
     /// Adds an entry, unless it is so large that the record could not be read back.
     pub fn push(&mut self, entry: Entry) -> Result<(), Flaw> {
         let start = self.encoded.len();
         encode(&entry, &mut self.encoded);
-        if self.encoded.len() - start > SURELY_READABLE_BYTES {
-            // Half of the limit is left to the record's other entries.
-            let codec = CODEC.with_limit::<{ DECODED_BYTES / 2 }>();
-            if let Err(cause) = bincode::decode_from_slice::<Entry, _>(&self.encoded[start..], codec) {
-                self.encoded.truncate(start);
-                return Err(Flaw::unreadable(cause));
-            }
+        if self.encoded.len() - start > SURELY_READABLE_BYTES
+            && let Err(flaw) = decode::<Entry>(&self.encoded[start..])
+        {
+            self.encoded.truncate(start);
+            return Err(flaw);
         }
-        self.entries.push(entry);
+        self.entries.push(entry, self.encoded.len() - start);
         Ok(())
     }
 
@@ -241,12 +260,12 @@ impl Draft {
 
     /// As [`Record::placed_entries`].
     pub fn placed_entries(&self) -> impl Iterator<Item = (Seq, &Entry)> {
-        place(self.header.first_seq, &self.entries)
+        place(self.header.first_seq, &self.entries.list)
     }
 
     pub fn seal(self) -> Record {
         let mut stored = Vec::with_capacity(self.encoded.len() + 128);
-        encode((FORMAT, self.header, self.entries.len()), &mut stored);
+        encode((FORMAT, self.header, self.entries.list.len()), &mut stored);
         stored.extend_from_slice(&self.encoded);
         let hash = seal(&mut stored);
         Record::assemble(self.header, hash, self.entries, stored)

@@ -1,13 +1,11 @@
 //! Sources, what they show, and findings.
 
-use std::sync::Arc;
-
 use gpuledger_schema::{
     ClosureCause, CoverageChange, DisputedHold, FindingChange, FindingClosure, FindingKind, Name, SetAside,
     Shown, Sighting, Subject, Synced, Time,
 };
 
-use crate::collections::Map;
+use crate::collections::{Map, Shared};
 use crate::state::{Fabric, Finding, KeptReport, Part, Reading, Reclaim, ServerIx, Sight, Source};
 
 impl Fabric {
@@ -89,8 +87,8 @@ impl Fabric {
     /// Changes a source, which is added if it is new, and the indexes over it.
     fn change_source(&mut self, at: Time, name: &Name, change: impl FnOnce(&mut Source)) {
         let source =
-            self.sources.entry(name.clone()).or_insert_with(|| Arc::new(Source::new(name.clone(), at)));
-        let source = Arc::make_mut(source);
+            self.sources.entry(name.clone()).or_insert_with(|| Shared::new(Source::new(name.clone(), at)));
+        let source = &mut **source;
         let expectation =
             |source: &Source| source.patience_ends(source.received_at).map(|end| (end, name.clone()));
         let before = expectation(source);
@@ -161,7 +159,7 @@ impl Fabric {
         let parts: Vec<_> = change.holds.iter().map(|hold| self.read_part(hold)).collect();
         self.finding_subjects.insert(change.finding, subject.clone());
         let finding = self.findings.entry(subject.clone()).or_insert_with(|| {
-            Arc::new(Finding {
+            Shared::new(Finding {
                 id: change.finding,
                 revision: 0,
                 since: at,
@@ -173,7 +171,7 @@ impl Fabric {
                 reclaim: None,
             })
         });
-        let finding = Arc::make_mut(finding);
+        let finding = &mut **finding;
         (finding.revision, finding.dismissed) = (change.revision, false);
         (finding.unplaced, finding.figures) = (change.unplaced, (change.ledger, change.observed));
         for (server, part) in &parts {
@@ -214,7 +212,7 @@ impl Fabric {
         let subject = &closure.subject;
         let dismissed = closure.cause == ClosureCause::Dismissed;
         if dismissed && subject.kind != FindingKind::StaleSource {
-            let finding = Arc::make_mut(&mut self.findings[subject]);
+            let finding = &mut *self.findings[subject];
             (finding.dismissed, finding.reclaim) = (true, None);
         } else {
             self.findings.remove(subject);
@@ -234,7 +232,7 @@ impl Fabric {
 
     pub(super) fn request_reclaim(&mut self, at: Time, request: &FindingChange) {
         let parts: Vec<_> = request.holds.iter().map(|hold| self.read_part(hold)).collect();
-        let reclaim = &mut Arc::make_mut(&mut self.findings[&request.subject]).reclaim;
+        let reclaim = &mut self.findings[&request.subject].reclaim;
         let reclaim = reclaim.get_or_insert_with(|| Reclaim { requested_at: at, parts: Map::default() });
         reclaim.requested_at = at;
         reclaim.parts.extend(parts);

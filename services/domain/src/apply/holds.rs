@@ -1,11 +1,10 @@
 //! Grants and releases.
 
-use std::sync::Arc;
-
 use gpuledger_schema::{AllocationId, Attachment, Grant, Released, ServerName, TenantName, Time};
 use smallvec::SmallVec;
 
 use super::totals::{Side, post_holding, post_sights};
+use crate::collections::Shared;
 use crate::state::{Allocation, Fabric, Gauge, Holding, Lot, Past, Server, ServerIx, Stranding, TenantIx};
 
 impl Fabric {
@@ -27,14 +26,14 @@ impl Fabric {
         }
         let allocation = self.allocations.entry(id).or_insert_with(|| {
             self.leases.extend(grant.terms.expires_at.map(|end| (end, id)));
-            Arc::new(Allocation {
+            Shared::new(Allocation {
                 tenant,
                 created_at: at,
                 terms: grant.terms.clone(),
                 servers: SmallVec::new(),
             })
         });
-        let all = &mut Arc::make_mut(allocation).servers;
+        let all = &mut allocation.servers;
         all.extend(servers);
         all.sort_unstable();
         all.dedup();
@@ -64,9 +63,7 @@ impl Fabric {
             }
         } else if !left.is_empty() {
             left.sort_unstable();
-            Arc::make_mut(&mut self.allocations[&id])
-                .servers
-                .retain(|server| left.binary_search(server).is_err());
+            self.allocations[&id].servers.retain(|server| left.binary_search(server).is_err());
         }
     }
 
@@ -83,7 +80,7 @@ impl Fabric {
     }
 
     pub(super) fn renew(&mut self, id: AllocationId, end: Time) {
-        if let Some(former) = Arc::make_mut(&mut self.allocations[&id]).terms.expires_at.replace(end) {
+        if let Some(former) = self.allocations[&id].terms.expires_at.replace(end) {
             self.leases.remove(&(former, id));
         }
         self.leases.insert((end, id));

@@ -5,15 +5,21 @@ mod holds;
 mod inventory;
 mod totals;
 
-use std::sync::Arc;
-
 use gpuledger_schema::{CommandEntry, Entry, Event, FabricSettings, Plane, TenantProfile, Time};
 
 use crate::State;
+use crate::collections::Shared;
 use crate::state::{Account, EastWest, Fabric, Token, aliases_of};
 
 impl State {
-    /// Replays one entry of a record that was written at `at`.
+    /// Replays entries of a record that was written at `at`.
+    pub fn apply_all(&mut self, at: Time, entries: &[Entry]) {
+        for entries in entries.chunks(Self::AHEAD) {
+            self.expect_entries(entries);
+            entries.iter().for_each(|entry| self.apply(at, entry));
+        }
+    }
+
     pub fn apply(&mut self, at: Time, entry: &Entry) {
         self.time = at;
         match entry {
@@ -24,9 +30,9 @@ impl State {
             }
             Entry::EpochStarted { ledger, epoch } => {
                 self.ledger = *ledger;
-                self.epochs.push_back((self.seq, *epoch));
+                self.epochs.begin(self.seq, *epoch);
                 for name in self.fabrics.keys().cloned().collect::<Vec<_>>() {
-                    Arc::make_mut(&mut self.fabrics[&name]).restored_at = Some(at);
+                    self.fabrics[&name].restored_at = Some(at);
                 }
             }
             Entry::TokenCreated { token, hash, .. } => {
@@ -39,10 +45,12 @@ impl State {
 
     fn apply_events(&mut self, at: Time, command: &CommandEntry) {
         if let Some(Event::FabricCreated(settings)) = command.events.first() {
-            self.fabrics
-                .insert(command.fabric.clone(), Arc::new(Fabric::new(command.fabric.clone(), *settings, at)));
+            self.fabrics.insert(
+                command.fabric.clone(),
+                Shared::new(Fabric::new(command.fabric.clone(), *settings, at)),
+            );
         }
-        let fabric = Arc::make_mut(&mut self.fabrics[&command.fabric]);
+        let fabric = &mut *self.fabrics[&command.fabric];
         command.events.iter().for_each(|event| fabric.apply(at, event));
         self.advance(at, &command.events);
     }
@@ -130,7 +138,7 @@ impl Fabric {
             tenant.numbers = EastWest::default();
         }
         tenant.live = true;
-        tenant.account = Some(Arc::new(Account { profile: profile.clone(), created_at, updated_at: at }));
+        tenant.account = Some(Shared::new(Account { profile: profile.clone(), created_at, updated_at: at }));
 
         for alias in former.iter().flat_map(|account| aliases_of(&account.profile)) {
             if self.alias_owner(&alias) == Some(ix) {

@@ -4,7 +4,6 @@
 //! changes the server, and puts its part back in, so a total cannot drift from the holds behind it.
 
 use std::ops::{AddAssign, SubAssign};
-use std::sync::Arc;
 
 use gpuledger_schema::{Planes, Time};
 
@@ -68,7 +67,7 @@ impl Fabric {
     pub(super) fn change_hardware(&mut self, at: Time, ix: ServerIx, change: impl FnOnce(&mut Hardware)) {
         self.post_server(at, ix, Side::Out);
         let server = &mut self.servers[ix];
-        let hardware = Arc::make_mut(&mut server.hardware);
+        let hardware = &mut *server.hardware;
         change(hardware);
         hardware.derive();
         self.room.hardware_changed(server);

@@ -17,8 +17,6 @@ mod suspects;
 mod tenants;
 mod timers;
 
-use std::sync::Arc;
-
 use gpuledger_schema::{
     Action, AllocationId, Answer, Caller, Checked, CommandEntry, Decided, Entry, Epoch, Event, Events,
     Problem, Refusal, Seq, Time, json_len, limits,
@@ -26,6 +24,7 @@ use gpuledger_schema::{
 
 pub(crate) use self::grant::Pick;
 use crate::answer::answer;
+use crate::collections::Shared;
 use crate::state::Fabric;
 use crate::{Need, State, permit, receipt};
 
@@ -104,8 +103,10 @@ impl State {
                 return Err(self.fabric(&command.fabric, caller).err().expect("it was just looked for"));
             };
             let settings = tenants::new_settings(fields);
-            self.fabrics
-                .insert(command.fabric.clone(), Arc::new(Fabric::new(command.fabric.clone(), settings, at)));
+            self.fabrics.insert(
+                command.fabric.clone(),
+                Shared::new(Fabric::new(command.fabric.clone(), settings, at)),
+            );
             return Ok((Decided::Applied, Events::from([Event::FabricCreated(settings)]), Vec::new()));
         };
 
@@ -114,7 +115,7 @@ impl State {
         let checks_first =
             matches!(command.action, Action::Allocate(_) | Action::Assign(_) | Action::Release(_));
         let before = (!checks_first).then(|| fabric.clone());
-        let mut draft = Draft::new(Arc::make_mut(fabric), at, epoch, seq);
+        let mut draft = Draft::new(&mut **fabric, at, epoch, seq);
         draft.discreet = caller.tenant.is_some();
         if let Err(refusal) = draft.decide(&command.action) {
             assert!(before.is_some() || draft.events.is_empty(), "a refused command changes nothing");

@@ -1,7 +1,5 @@
 //! What happens because time passes: leases end, ports are found stranded, and sources go stale.
 
-use std::sync::Arc;
-
 use gpuledger_schema::{CommandEntry, Decided, Entry, FindingKind, Name, ReleaseCause, Time};
 use itertools::Itertools;
 
@@ -26,7 +24,7 @@ impl State {
         let mut entries = Vec::new();
         for fabric in due.map(|fabric| fabric.name.clone()).collect_vec() {
             let (epoch, seq) = (self.epoch(), self.seq);
-            let mut draft = Draft::new(Arc::make_mut(&mut self.fabrics[&fabric]), at, epoch, seq);
+            let mut draft = Draft::new(&mut *self.fabrics[&fabric], at, epoch, seq);
             draft.expire_leases();
             draft.open_strandings();
             draft.open_stale_sources(up_since);

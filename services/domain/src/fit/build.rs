@@ -1,13 +1,13 @@
 //! What servers that are built alike have in common, so that a request is matched against it once.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use gpuledger_schema::{DeviceFacts, DeviceIndex, GpuId, Name, Resources};
 use itertools::Itertools;
 
 use super::product::Product;
+use crate::collections::Shared;
 use crate::state::{DeviceSet, Hardware, lineage};
 
 /// A server's inventory without its names, labels and health.
@@ -65,7 +65,7 @@ impl Part {
 /// A layout, with the sets that a search works on.
 #[derive(PartialEq, Encode, Decode)]
 pub(super) struct Build {
-    pub layout: Arc<Layout>,
+    pub layout: Shared<Layout>,
     pub devices: DeviceSet,
     pub gpus: DeviceSet,
     pub products: Vec<(Product, DeviceSet)>,
@@ -76,7 +76,7 @@ pub(super) struct Build {
 }
 
 impl Build {
-    pub(super) fn new(layout: Arc<Layout>, hardware: &Hardware) -> Self {
+    pub(super) fn new(layout: Shared<Layout>, hardware: &Hardware) -> Self {
         let parts = &layout.parts;
         let gpus = hardware.slotted.clone();
         let products = hardware.models.iter().filter_map(|(model, of_model)| {

@@ -1,13 +1,11 @@
 //! The fleet in the order of its names, kept so that a grant costs a few bit operations.
 
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 
 use super::build::{Build, Layout};
 use super::room::Room;
 use super::shelf::Shelf;
-use crate::collections::{List, Map};
+use crate::collections::{Map, Shared};
 use crate::state::{Hardware, Server};
 
 pub(super) type BuildId = u64;
@@ -15,14 +13,14 @@ pub(super) type BuildId = u64;
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub(crate) struct Index {
     /// In the order in which they were made, so that their numbers last.
-    shelves: List<Arc<Shelf>>,
+    shelves: Shared<Vec<Shared<Shelf>>>,
     /// The shelves' numbers, by the names of their servers.
-    order: Arc<Vec<u32>>,
+    order: Shared<Vec<u32>>,
     /// By the servers' numbers.
-    places: Arc<Vec<Place>>,
-    builds: Map<BuildId, Arc<Build>>,
+    places: Shared<Vec<Place>>,
+    builds: Map<BuildId, Shared<Build>>,
     /// Each layout's build, and how many servers have it.
-    layouts: Map<Arc<Layout>, (BuildId, u32)>,
+    layouts: Map<Shared<Layout>, (BuildId, u32)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Encode, Decode)]
@@ -39,7 +37,7 @@ impl Index {
         if let Some(&former) = self.shelves[shelf].inventory.builds.key_of(seat) {
             self.count_out(former);
         }
-        let inventory = Arc::make_mut(&mut Arc::make_mut(&mut self.shelves[shelf]).inventory);
+        let inventory = &mut *self.shelves[shelf].inventory;
         inventory.builds.set(seat, build);
         inventory.labels.set(seat, hardware.facts.labels.clone());
         self.holds_changed(server);
@@ -47,7 +45,7 @@ impl Index {
 
     pub(crate) fn holds_changed(&mut self, server: &Server) {
         let (shelf, seat) = self.place_of(server).expect("inventory comes before holds");
-        Arc::make_mut(&mut self.shelves[shelf]).rooms.set(seat, [Room::of(server)]);
+        self.shelves[shelf].rooms.set(seat, [Room::of(server)]);
     }
 
     /// By the names of their servers.
@@ -69,14 +67,14 @@ impl Index {
 
     fn add(&mut self, server: &Server) -> (usize, usize) {
         assert_eq!(server.ix.number(), self.places.len(), "a server is indexed as soon as it is known");
-        Arc::make_mut(&mut self.places).push(Place::default());
+        self.places.push(Place::default());
         if self.order.is_empty() {
             self.insert_shelf(0, Shelf::default());
         }
         let starts_before = |&shelf: &u32| self.shelves[shelf as usize].servers()[0].0 < server.name;
         let rank = self.order[1..].partition_point(starts_before);
         let number = self.order[rank] as usize;
-        let shelf = Arc::make_mut(&mut self.shelves[number]);
+        let shelf = &mut *self.shelves[number];
         let seat = shelf.servers().partition_point(|(name, _)| *name < server.name);
         shelf.insert(seat, (server.name.clone(), server.ix));
         if shelf.servers().len() == Shelf::SEATS {
@@ -91,23 +89,23 @@ impl Index {
 
     fn insert_shelf(&mut self, rank: usize, shelf: Shelf) {
         let number = self.shelves.len();
-        self.shelves.push_back(Arc::new(shelf));
-        Arc::make_mut(&mut self.order).insert(rank, number as u32);
+        self.shelves.push(Shared::new(shelf));
+        self.order.insert(rank, number as u32);
         self.note_places(number, 0);
     }
 
     fn note_places(&mut self, shelf: usize, from_seat: usize) {
-        let places = Arc::make_mut(&mut self.places);
+        let places = &mut *self.places;
         for (seat, (_, server)) in self.shelves[shelf].servers().iter().enumerate().skip(from_seat) {
             places[server.number()] = Place { shelf: shelf as u32, seat: seat as u8 };
         }
     }
 
     fn count_in(&mut self, hardware: &Hardware) -> BuildId {
-        let layout = Arc::new(Layout::of(hardware));
+        let layout = Shared::new(Layout::of(hardware));
         let (id, servers) = self.layouts.entry(layout.clone()).or_insert_with(|| {
             let id = self.builds.get_max().map_or(0, |(last, _)| last + 1);
-            self.builds.insert(id, Arc::new(Build::new(layout, hardware)));
+            self.builds.insert(id, Shared::new(Build::new(layout, hardware)));
             (id, 0)
         });
         *servers += 1;

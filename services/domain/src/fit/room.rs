@@ -1,11 +1,11 @@
 //! How much of a server is left, in few enough terms that many servers read alike.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use gpuledger_schema::{Name, Resources};
 
+use crate::collections::Shared;
 use crate::state::Server;
 
 /// An upper bound: it rules servers out, and never grants anything.
@@ -17,7 +17,7 @@ pub(super) struct Room {
     pub free: u16,
     /// The most that one device, or the server itself, has left of each resource. It is only worked out where
     /// somebody holds an amount; elsewhere `vacant` tells as much.
-    pub left: Option<Arc<Resources>>,
+    pub left: Option<Shared<Resources>>,
 }
 
 impl Room {
@@ -26,7 +26,7 @@ impl Room {
         let (mut vacant, mut drawn_on) = (hardware.slotted.clone(), false);
         for lot in &server.lots {
             if lot.holding.is_dedicated() {
-                return Self { vacant: 0, free: 0, left: Some(Arc::default()) };
+                return Self { vacant: 0, free: 0, left: Some(Shared::default()) };
             }
             vacant -= &server.occupied_by(&lot.holding);
             drawn_on |= !lot.holding.amounts.is_empty();
@@ -35,7 +35,7 @@ impl Room {
         Self {
             vacant: vacant.len() as u16,
             free: usable.len().saturating_sub(hardware.unnamed_unhealthy) as u16,
-            left: drawn_on.then(|| Arc::new(most_left(server))),
+            left: drawn_on.then(|| Shared::new(most_left(server))),
         }
     }
 }

@@ -1,12 +1,11 @@
 //! A run of servers that are neighbours by name, grouped by what a request can ask of them.
 
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 use gpuledger_schema::{Name, ServerName};
 
 use super::index::BuildId;
 use super::room::Room;
+use crate::collections::Shared;
 use crate::state::ServerIx;
 
 /// A bit for each server of a shelf, so that one operation accepts or turns down them all.
@@ -16,7 +15,7 @@ pub(super) type Label = (Name, String);
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub(super) struct Shelf {
     /// Apart from `rooms`, so that a grant after a reader's snapshot need not copy it.
-    pub inventory: Arc<Inventory>,
+    pub inventory: Shared<Inventory>,
     pub rooms: Groups<Room>,
 }
 
@@ -38,22 +37,22 @@ impl Shelf {
 
     /// Seats a server, in no group yet.
     pub(super) fn insert(&mut self, seat: usize, server: (ServerName, ServerIx)) {
-        Arc::make_mut(&mut self.inventory).servers.insert(seat, server);
+        self.inventory.servers.insert(seat, server);
         let before = (1 << seat) - 1;
         self.reseat(|seats| seats & before | (seats & !before) << 1);
     }
 
     pub(super) fn split_off(&mut self, seat: usize) -> Self {
         let mut rest = self.clone();
-        Arc::make_mut(&mut rest.inventory).servers.drain(..seat);
+        rest.inventory.servers.drain(..seat);
         rest.reseat(|seats| seats >> seat);
-        Arc::make_mut(&mut self.inventory).servers.truncate(seat);
+        self.inventory.servers.truncate(seat);
         self.reseat(|seats| seats & ((1 << seat) - 1));
         rest
     }
 
     fn reseat(&mut self, change: impl Fn(Seats) -> Seats) {
-        let Inventory { builds, labels, .. } = Arc::make_mut(&mut self.inventory);
+        let Inventory { builds, labels, .. } = &mut *self.inventory;
         builds.change(&change);
         labels.change(&change);
         self.rooms.change(&change);

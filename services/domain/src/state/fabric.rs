@@ -1,7 +1,5 @@
 //! One cluster, and the ways to find things in it.
 
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 use gpuledger_schema::{
     AllocationId, Code, Counter, DeviceIndex, FabricName, FabricSettings, FindingId, FindingKind, GpuId,
@@ -11,7 +9,7 @@ use smallvec::SmallVec;
 use wildmatch::WildMatchPattern;
 
 use super::*;
-use crate::collections::{Lookup, Map, Set, Table};
+use crate::collections::{Lookup, Map, Set, Shared, Table};
 use crate::fit;
 
 /// A device anywhere in the fabric.
@@ -39,12 +37,12 @@ pub(crate) struct Fabric {
     pub tenant_aliases: Lookup<Name, TenantIx>,
     pub tenant_patterns: Map<Name, TenantIx>,
     pub pools: EastWest<Pool>,
-    pub allocations: Map<AllocationId, Arc<Allocation>>,
+    pub allocations: Map<AllocationId, Shared<Allocation>>,
 
-    pub sources: Map<Name, Arc<Source>>,
+    pub sources: Map<Name, Shared<Source>>,
     /// The live sources that report on holdings.
     pub watchers: Set<Name>,
-    pub findings: Map<Subject, Arc<Finding>>,
+    pub findings: Map<Subject, Shared<Finding>>,
     pub finding_subjects: Map<FindingId, Subject>,
 
     // What the timers wait for, soonest first.

@@ -1,6 +1,7 @@
 //! The one state: what the log adds up to. Only `apply` changes it.
 
 mod device_set;
+mod epochs;
 mod fabric;
 mod finding;
 mod hardware;
@@ -10,10 +11,9 @@ mod server;
 mod source;
 mod tenant;
 
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 pub(crate) use device_set::*;
+pub use epochs::Epochs;
 pub(crate) use fabric::*;
 pub(crate) use finding::*;
 use gpuledger_schema::{Caller, Code, Digest, Epoch, FabricName, LedgerId, Name, Refusal, Seq, Time};
@@ -24,7 +24,7 @@ pub(crate) use server::*;
 pub(crate) use source::*;
 pub(crate) use tenant::*;
 
-use crate::collections::{List, Map};
+use crate::collections::{Map, Shared};
 
 /// Everything that the ledger knows. A clone takes constant time and shares its parts with the original, so
 /// a slow reader takes one and leaves the writer alone.
@@ -33,12 +33,11 @@ pub struct State {
     pub(crate) seq: Seq,
     pub(crate) time: Time,
     pub(crate) ledger: LedgerId,
-    /// Each epoch, after the position at which it began.
-    pub(crate) epochs: List<(Seq, Epoch)>,
+    pub(crate) epochs: Epochs,
     pub(crate) leader: Option<Name>,
     /// By the hash of their secrets.
     pub(crate) tokens: Map<Digest, Token>,
-    pub(crate) fabrics: Map<FabricName, Arc<Fabric>>,
+    pub(crate) fabrics: Map<FabricName, Shared<Fabric>>,
 }
 
 #[derive(Clone, PartialEq, Encode, Decode)]
@@ -49,7 +48,7 @@ pub(crate) struct Token {
 
 impl State {
     /// Changes whenever the state's encoding does, which makes older snapshots unusable.
-    pub const SNAPSHOT_VERSION: u32 = 1;
+    pub const SNAPSHOT_VERSION: u32 = 2;
 
     /// The position of the last event.
     pub fn seq(&self) -> Seq {
@@ -66,28 +65,11 @@ impl State {
     }
 
     pub fn epoch(&self) -> Epoch {
-        self.epochs.last().map_or_else(Epoch::default, |&(_, epoch)| epoch)
+        self.epochs.at(Seq::MAX)
     }
 
-    /// The epoch in which this event was written.
-    pub fn epoch_at(&self, seq: Seq) -> Epoch {
-        let latest_before = self.epochs.iter().rfind(|&&(began, _)| began < seq);
-        latest_before.or(self.epochs.front()).map_or_else(Epoch::default, |&(_, epoch)| epoch)
-    }
-
-    /// Refuses a position that a restore discarded.
-    pub fn check_position(&self, epoch: Epoch, seq: Seq) -> Result<(), Refusal> {
-        let mut since = self.epochs.iter().skip_while(|&&(_, known)| known != epoch);
-        let detail = match (since.next(), since.next()) {
-            (None, _) => format!("epoch {epoch} is not part of this log; read again from the start"),
-            (Some(_), Some(&(end, _))) if seq > end => {
-                format!(
-                    "a restore discarded the events of epoch {epoch} after seq {end}; read again from there"
-                )
-            }
-            _ => return Ok(()),
-        };
-        Err(Code::Outdated.because(detail))
+    pub fn epochs(&self) -> &Epochs {
+        &self.epochs
     }
 
     /// The node of a cluster that last took over.

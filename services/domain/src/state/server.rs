@@ -1,13 +1,11 @@
 //! One server in both books: what the ledger gives there, what it gave lately, and what sources show.
 
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 use gpuledger_schema::{AllocationId, Hold, Measure, Name, Plane, ServerName, Time, limits};
 use itertools::Itertools;
 
 use super::{DeviceSet, Hardware, Holding, Reading, TenantIx};
-use crate::collections::{Id, Row};
+use crate::collections::{Id, Row, Shared};
 
 pub(crate) type ServerIx = Id<Server>;
 
@@ -15,7 +13,7 @@ pub(crate) type ServerIx = Id<Server>;
 pub(crate) struct Server {
     pub ix: ServerIx,
     pub name: ServerName,
-    pub hardware: Arc<Hardware>,
+    pub hardware: Shared<Hardware>,
     pub lots: Vec<Lot>,
     /// Oldest first.
     pub past: Vec<Past>,
@@ -75,7 +73,7 @@ impl Row for Server {
         Self {
             ix,
             name,
-            hardware: Arc::default(),
+            hardware: Shared::default(),
             lots: Vec::new(),
             past: Vec::new(),
             forgotten_until: Time::default(),

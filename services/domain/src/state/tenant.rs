@@ -1,12 +1,10 @@
 //! A tenant's totals, which `apply` keeps equal to the sums over its servers.
 
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 use gpuledger_schema::{AllocationId, Counters, Measure, Name, TenantName, TenantProfile, Time};
 
 use super::{EastWest, ServerIx};
-use crate::collections::{Id, Row, Set};
+use crate::collections::{Id, Row, Set, Shared};
 use crate::usage::Meters;
 
 pub(crate) type TenantIx = Id<Tenant>;
@@ -18,7 +16,7 @@ pub(crate) struct Tenant {
     pub ix: TenantIx,
     pub name: TenantName,
     /// That of the latest tenant of this name.
-    pub account: Option<Arc<Account>>,
+    pub account: Option<Shared<Account>>,
     pub live: bool,
     /// When a tenant of this name was last deleted.
     pub deleted_at: Option<Time>,

@@ -92,7 +92,8 @@ async fn page(call: Call, mut history: History, limit: usize) -> Result<Response
         }
         let seq = history.position();
         let page = ledger.peek(|state| {
-            let next = (!ended(&history)).then(|| Position { epoch: state.epoch_at(seq), seq }.to_string());
+            let next =
+                (!ended(&history)).then(|| Position { epoch: state.epochs().at(seq), seq }.to_string());
             // Not the latest position: whoever goes on from the last page's `seq` must miss nothing.
             let seq = end.max(seq.min(state.seq()));
             Page { items, next, seq, epoch: state.epoch(), reasons: None }

@@ -7,10 +7,13 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use async_nats::jetstream::message::PublishMessage;
+use async_nats::header::{HeaderMap, HeaderName, NATS_EXPECTED_LAST_SEQUENCE};
 use async_nats::jetstream::stream::{Config, RawMessageErrorKind, Stream};
+use bytes::Bytes;
 use gpuledger_domain::State;
+use gpuledger_engine::behind_commands;
 use gpuledger_schema::{EventView, LedgerId, Seq};
+use itertools::Itertools;
 use tokio::time::timeout;
 use tracing::info;
 
@@ -20,9 +23,9 @@ use crate::intake::to_json;
 use crate::position::Position;
 
 const STREAM: &str = "GPULEDGER_EVENTS";
-const LEDGER_HEADER: &str = "Gpuledger-Ledger";
-const POSITION_HEADER: &str = "Gpuledger-Position";
-/// Events that are sent before their acknowledgements are awaited.
+const LEDGER_HEADER: HeaderName = HeaderName::from_static("Gpuledger-Ledger");
+const POSITION_HEADER: HeaderName = HeaderName::from_static("Gpuledger-Position");
+/// Events that are sent before an acknowledgement is awaited.
 const WINDOW: usize = 1000;
 /// How often an idle publisher makes sure that the stream is still what it was.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
@@ -51,16 +54,24 @@ pub(super) async fn publish(bus: &Bus, stream: &Stream) -> Result<Infallible, Fa
                 return Err(format!("the stream {STREAM} changed under its publisher").into());
             }
         }
+        let is_backlog = ledger.seq() - cursor.position() > WINDOW as Seq;
         let read = move || {
             let events = cursor.read(WINDOW, |_: &_, _, _: &_| true);
-            (events.map(|events| events.iter().map(|event| message(id, event)).collect::<Vec<_>>()), cursor)
+            let message = |(event, last)| message(id, &event, last);
+            (events.map(|events| events.into_iter().zip(last..).map(message).collect::<Vec<_>>()), cursor)
         };
+        // The log holds a burst for as long as need be, where its callers would have to wait.
+        let read = move || if is_backlog { behind_commands(read) } else { read() };
         let messages;
         (messages, cursor) = bus.app.run(Lane::Page, read).await;
         let mut acknowledgements = Vec::new();
-        for (subject, message) in messages? {
-            acknowledgements
-                .push(bus.jetstream.send_publish(subject, message.expected_last_sequence(last)).await?);
+        for (place, (subject, headers, payload)) in messages?.into_iter().with_position() {
+            // The last lands only if all before it have. After a fault, the first tells its cause.
+            if place.is_middle() {
+                bus.client.publish_with_headers(subject, headers, payload).await?;
+            } else {
+                acknowledgements.push(bus.jetstream.publish_with_headers(subject, headers, payload).await?);
+            }
             last += 1;
         }
         for acknowledgement in acknowledgements {
@@ -69,12 +80,13 @@ pub(super) async fn publish(bus: &Bus, stream: &Stream) -> Result<Infallible, Fa
     }
 }
 
-fn message(ledger: LedgerId, event: &EventView) -> (String, PublishMessage) {
-    let message = PublishMessage::build()
-        .header(LEDGER_HEADER, ledger.to_string())
-        .header(POSITION_HEADER, Position::of(event).to_string())
-        .payload(to_json(event).into());
-    (format!("gpuledger.events.{}.{}", event.fabric, event.event.kind()), message)
+/// The subject, headers and payload with which an event follows the message at `last`.
+fn message(ledger: LedgerId, event: &EventView, last: u64) -> (String, HeaderMap, Bytes) {
+    let mut headers = HeaderMap::new();
+    headers.insert(LEDGER_HEADER, ledger.to_string());
+    headers.insert(POSITION_HEADER, Position::of(event).to_string());
+    headers.insert(NATS_EXPECTED_LAST_SEQUENCE, last.to_string());
+    (format!("gpuledger.events.{}.{}", event.fabric, event.event.kind()), headers, to_json(event).into())
 }
 
 /// The last event that the stream has and the log still has too, and the stream's own last sequence.
@@ -104,7 +116,7 @@ async fn surviving(bus: &Bus, stream: &Stream, sequence: u64) -> Result<Option<S
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => return Ok(None),
         message => message?,
     };
-    let header = |name: &str| message.headers.get(name).map(|value| value.as_str());
+    let header = |name: HeaderName| message.headers.get(name).map(|value| value.as_str());
     bus.app.ledger.peek(|state| {
         if let Some(other) = header(LEDGER_HEADER).filter(|&ledger| ledger != state.ledger().to_string()) {
             let way = "give each ledger its own NATS account, or delete the stream if that ledger is gone";

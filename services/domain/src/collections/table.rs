@@ -1,63 +1,22 @@
-//! Persistent collections, which make a copy of the whole state cost nothing.
+//! Named rows, such as a fabric's servers and tenants.
 
 use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 use std::marker::PhantomData;
-use std::ops::{Bound, Deref, DerefMut, Index, IndexMut};
-use std::sync::Arc;
+use std::ops::{Bound, Index, IndexMut};
 
 use bincode::de::{BorrowDecoder, Decoder};
 use bincode::enc::Encoder;
 use bincode::error::{DecodeError, EncodeError};
 use bincode::{BorrowDecode, Decode, Encode};
-use imbl::shared_ptr::DefaultSharedPtr;
+use foldhash::quality::RandomState;
+use hashbrown::HashTable;
 
-pub(crate) type Map<K, V> = Storable<imbl::OrdMap<K, V>>;
-pub(crate) type Set<T> = Storable<imbl::OrdSet<T>>;
-pub(crate) type List<T> = Storable<imbl::Vector<T>>;
-/// Its order differs between runs, so nothing may be decided by iterating over it.
-pub(crate) type Lookup<K, V> =
-    Storable<imbl::GenericHashMap<K, V, foldhash::quality::RandomState, DefaultSharedPtr>>;
-
-/// Adds the `BorrowDecode` that bincode's derive asks for and `imbl` lacks.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Storable<T>(T);
-
-impl<T> Deref for Storable<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Storable<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}
-
-impl<T: Encode> Encode for Storable<T> {
-    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        self.0.encode(encoder)
-    }
-}
-
-impl<C, T: Decode<C>> Decode<C> for Storable<T> {
-    fn decode<D: Decoder<Context = C>>(decoder: &mut D) -> Result<Self, DecodeError> {
-        T::decode(decoder).map(Self)
-    }
-}
-
-impl<'de, C, T: Decode<C>> BorrowDecode<'de, C> for Storable<T> {
-    fn borrow_decode<D: BorrowDecoder<'de, Context = C>>(decoder: &mut D) -> Result<Self, DecodeError> {
-        Self::decode(decoder)
-    }
-}
+use super::{Map, Shared};
 
 /// What a [`Table`] holds.
 pub(crate) trait Row: Clone {
-    type Name: Clone + Ord + Hash + Borrow<str>;
+    type Name: Clone + Ord + Borrow<str>;
 
     fn named(name: Self::Name, id: Id<Self>) -> Self;
     fn name(&self) -> &Self::Name;
@@ -104,22 +63,25 @@ impl<R> PartialOrd for Id<R> {
 /// copy takes one page of rows, or one part of the names, and the short list that leads to it.
 #[derive(Clone)]
 pub(crate) struct Table<R: Row> {
-    pages: Parts<Vec<Arc<R>>>,
-    by_name: Parts<foldhash::HashMap<R::Name, Id<R>>>,
+    pages: Parts<Vec<Shared<R>>>,
+    /// Holds no names, and so is small enough to stay in the processor's cache.
+    by_name: Parts<HashTable<Id<R>>>,
+    hasher: RandomState,
     sorted: Map<R::Name, Id<R>>,
 }
 
-type Parts<T> = Arc<Vec<Arc<T>>>;
+type Parts<T> = Shared<Vec<Shared<T>>>;
 
 const PAGE_ROWS: usize = 256;
 const NAME_PARTS: usize = 128;
 
-fn part_mut<T: Clone>(parts: &mut Parts<T>, index: usize) -> &mut T {
-    Arc::make_mut(&mut Arc::make_mut(parts)[index])
+/// From the middle of the hash, since a `HashTable` goes by both of its ends.
+fn part_of(hash: u64) -> usize {
+    (hash >> 32) as usize % NAME_PARTS
 }
 
-fn part_of(name: &str) -> usize {
-    foldhash::fast::FixedState::default().hash_one(name) as usize % NAME_PARTS
+fn row_in<R>(pages: &Parts<Vec<Shared<R>>>, id: Id<R>) -> &R {
+    &pages[id.number() / PAGE_ROWS][id.number() % PAGE_ROWS]
 }
 
 impl<R: Row> Table<R> {
@@ -128,7 +90,14 @@ impl<R: Row> Table<R> {
     }
 
     fn id_of(&self, name: &str) -> Option<Id<R>> {
-        self.by_name[part_of(name)].get(name).copied()
+        let hash = self.hasher.hash_one(name);
+        self.by_name[part_of(hash)].find(hash, |&id| self[id].name().borrow() == name).copied()
+    }
+
+    /// Nearly always the row of this name, found without reading it.
+    pub(crate) fn guess(&self, name: &str) -> Option<&R> {
+        let hash = self.hasher.hash_one(name);
+        self.by_name[part_of(hash)].find(hash, |_| true).map(|&id| &self[id])
     }
 
     /// The row of this name, which is added if there is none.
@@ -140,12 +109,13 @@ impl<R: Row> Table<R> {
         let id =
             Id(u32::try_from(self.sorted.len()).expect("fewer than 2^32 rows fit in memory"), PhantomData);
         let row = row(id);
-        part_mut(&mut self.by_name, part_of(row.name().borrow())).insert(row.name().clone(), id);
         self.sorted.insert(row.name().clone(), id);
         if id.number().is_multiple_of(PAGE_ROWS) {
-            Arc::make_mut(&mut self.pages).push(Arc::default());
+            self.pages.push(Shared::default());
         }
-        part_mut(&mut self.pages, id.number() / PAGE_ROWS).push(Arc::new(row));
+        self.pages[id.number() / PAGE_ROWS].push(Shared::new(row));
+        let hash = |&id: &Id<R>| self.hasher.hash_one::<&str>(row_in(&self.pages, id).name().borrow());
+        self.by_name[part_of(hash(&id))].insert_unique(hash(&id), id, hash);
         id
     }
 
@@ -185,8 +155,9 @@ impl std::ops::RangeBounds<str> for Span {
 impl<R: Row> Default for Table<R> {
     fn default() -> Self {
         Self {
-            pages: Arc::default(),
-            by_name: Arc::new(vec![Arc::default(); NAME_PARTS]),
+            pages: Shared::default(),
+            by_name: Shared::new(vec![Shared::default(); NAME_PARTS]),
+            hasher: RandomState::default(),
             sorted: Map::default(),
         }
     }
@@ -202,13 +173,13 @@ impl<R: Row> Index<Id<R>> for Table<R> {
     type Output = R;
 
     fn index(&self, id: Id<R>) -> &R {
-        &self.pages[id.number() / PAGE_ROWS][id.number() % PAGE_ROWS]
+        row_in(&self.pages, id)
     }
 }
 
 impl<R: Row> IndexMut<Id<R>> for Table<R> {
     fn index_mut(&mut self, id: Id<R>) -> &mut R {
-        Arc::make_mut(&mut part_mut(&mut self.pages, id.number() / PAGE_ROWS)[id.number() % PAGE_ROWS])
+        &mut self.pages[id.number() / PAGE_ROWS][id.number() % PAGE_ROWS]
     }
 }
 
