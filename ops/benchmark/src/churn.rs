@@ -2,7 +2,7 @@
 //! releases 4 ports of a random server under a fresh random id, and is synced before its reply.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 
 use crate::http::Connection;
 use crate::load::{self, Client, Run};
-use crate::servers::Server;
+use crate::servers::{Server, until};
 use crate::table::{self, quantile};
 use crate::{Options, peers};
 
 pub(crate) const SERVERS: usize = 12_500;
 const TENANTS: usize = 1000;
-const BATCH: usize = 500;
+pub(crate) const BATCH: usize = 500;
 /// Enough clients to keep any contestant busy with batches.
-const BATCH_CLIENTS: usize = 8;
+pub(crate) const BATCH_CLIENTS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Via {
@@ -63,8 +63,16 @@ pub(crate) async fn compare(options: &Options) -> Result<()> {
     }
 
     let rates = |runs: &[Run]| runs.iter().map(|run| run.per_second).collect_vec();
-    let columns =
-        ["Workload", "Clients", "Commands a second", "Range", "Against Redis", "Median latency", "p99"];
+    let columns = [
+        "Workload",
+        "Clients",
+        "Commands a second",
+        "Range",
+        "Against Redis",
+        "Median latency",
+        "p99",
+        "With every event published",
+    ];
     table::header("Churn", &columns);
     for (&&(name, via, clients, batch), own) in contests.iter().zip(&runs) {
         let [low, median, high] =
@@ -89,6 +97,9 @@ pub(crate) async fn compare(options: &Options) -> Result<()> {
             ratio.unwrap_or_default(),
             latency(0.5),
             latency(0.99),
+            quantile(&own.iter().filter_map(|run| run.published_per_second).collect_vec(), 0.5)
+                .map(table::count)
+                .unwrap_or_default(),
         ]);
     }
     Ok(())
@@ -98,18 +109,20 @@ async fn measure(via: Via, clients: usize, batch: usize, duration: Duration) -> 
     let nats = match via {
         Via::Redis => return peers::redis(clients, batch, duration).await,
         Via::Postgres => return peers::postgres(clients, duration).await,
-        Via::NatsRequest | Via::NatsQueue => Some(Server::nats().await?),
+        Via::NatsRequest | Via::NatsQueue => Some(Server::nats(&[]).await?),
         Via::Http | Via::HttpWithReads => None,
     };
     let ledger = Server::ledger(nats.as_ref()).await?;
     stock(&ledger).await?;
     if let Some(nats) = &nats {
         let client = async_nats::connect(nats.address.to_string()).await?;
-        if via == Via::NatsQueue {
-            return queue(&client, duration).await;
-        }
-        let clients = Churn::for_each(clients, batch).map(|churn| (churn, client.clone())).collect();
-        return Ok(load::run(clients, duration).await?.0);
+        let run = if via == Via::NatsQueue {
+            queue(&client, duration).await?
+        } else {
+            let clients = Churn::for_each(clients, batch).map(|churn| (churn, client.clone())).collect();
+            load::run(clients, duration).await?.0
+        };
+        return published(run, &ledger, nats).await;
     }
     let writes = load::run(http_clients(&ledger, clients, batch).await?, duration);
     if via == Via::Http {
@@ -118,6 +131,21 @@ async fn measure(via: Via, clients: usize, batch: usize, duration: Duration) -> 
     let reads = load::run(vec![Reads(Connection::open(ledger.address).await?)], duration);
     let ((writes, _), (reads, _)) = tokio::try_join!(writes, reads)?;
     Ok(Run { latencies: reads.latencies, ..writes })
+}
+
+/// Waits for the stream of events, which falls behind while commands take all of the machine.
+pub(crate) async fn published(run: Run, ledger: &Server, nats: &Server) -> Result<Run> {
+    let ended = Instant::now();
+    let fabrics: Value =
+        serde_json::from_slice(Connection::open(ledger.address).await?.get("/v1/fabrics").await?)?;
+    let jetstream = async_nats::jetstream::new(async_nats::connect(nats.address.to_string()).await?);
+    let events = jetstream.get_stream_no_info("GPULEDGER_EVENTS").await?;
+    until(async || {
+        events.get_info().await.is_ok_and(|info| Some(info.state.last_sequence) >= fabrics["seq"].as_u64())
+    })
+    .await?;
+    let share = run.seconds / (run.seconds + ended.elapsed().as_secs_f64());
+    Ok(Run { published_per_second: Some(run.per_second * share), ..run })
 }
 
 pub(crate) async fn memory() -> Result<()> {

@@ -10,8 +10,12 @@ pub(crate) trait Client: Send + 'static {
     fn exchange(&mut self) -> impl Future<Output = Result<usize>> + Send;
 }
 
+#[derive(Default)]
 pub(crate) struct Run {
     pub per_second: f64,
+    pub seconds: f64,
+    /// Over the time until NATS had every event too.
+    pub published_per_second: Option<f64>,
     /// Of each request.
     pub latencies: Vec<Duration>,
 }
@@ -32,7 +36,7 @@ pub(crate) async fn run<C: Client>(clients: Vec<C>, duration: Duration) -> Resul
     });
     let results = try_join_all(tasks).await?;
     let (seconds, mut clients) = (start.elapsed().as_secs_f64(), Vec::new());
-    let mut run = Run { per_second: 0.0, latencies: Vec::new() };
+    let mut run = Run { seconds, ..Run::default() };
     for result in results {
         let (client, commands, latencies) = result?;
         clients.push(client);

@@ -2,6 +2,7 @@
 
 mod breadth;
 mod churn;
+mod cluster;
 mod dump;
 mod http;
 mod load;
@@ -46,6 +47,8 @@ enum Suite {
     Past,
     /// Every command, read, route and subcommand, on fleets of several sizes and shapes
     Breadth,
+    /// Batches and failover on three nodes, beside a single node
+    Cluster,
     /// Reading the dump of a large Kubernetes cluster
     Dump,
 }
@@ -69,6 +72,7 @@ async fn main() -> Result<()> {
             Suite::Churn => churn::compare(&options).await?,
             Suite::Past => past::measure(&options).await?,
             Suite::Breadth => breadth::measure(&options).await?,
+            Suite::Cluster => cluster::measure(&options).await?,
             Suite::Dump => dump::measure().await?,
             Suite::Memory => churn::memory().await?,
         }

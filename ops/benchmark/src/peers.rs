@@ -17,7 +17,7 @@ pub(crate) async fn postgres(clients: usize, duration: Duration) -> Result<Run> 
     script.args([clients.to_string(), duration.as_secs().to_string(), free_address()?.port().to_string()]);
     let output = script.output().await?;
     ensure!(output.status.success(), "PostgreSQL failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(Run { per_second: str::from_utf8(&output.stdout)?.trim().parse()?, latencies: Vec::new() })
+    Ok(Run { per_second: str::from_utf8(&output.stdout)?.trim().parse()?, ..Run::default() })
 }
 
 /// Redis is driven by the same loop as gpuledger, so that neither gains from its load generator.

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
@@ -39,11 +40,12 @@ impl Server {
         Ok(Self { address, process, folder })
     }
 
-    pub(crate) async fn nats() -> Result<Self> {
+    pub(crate) async fn nats(arguments: &[&str]) -> Result<Self> {
         Self::start(|address| {
             let mut command = Command::new("nats-server");
             command
                 .args(["-js", "-sd", ".", "-a", "127.0.0.1", "-p", &address.port().to_string()])
+                .args(arguments)
                 .stderr(Stdio::null());
             Ok(command)
         })
@@ -52,10 +54,17 @@ impl Server {
 
     /// With default settings, so every command is synced before its reply.
     pub(crate) async fn ledger(nats: Option<&Self>) -> Result<Self> {
+        match nats {
+            Some(nats) => Self::ledger_with(&["--nats", &nats.address.to_string()]).await,
+            None => Self::ledger_with(&[]).await,
+        }
+    }
+
+    pub(crate) async fn ledger_with(arguments: &[&str]) -> Result<Self> {
         let ledger = Self::start(|address| {
             let mut command = Command::new(gpuledger()?);
             command.args(["serve", "--data", "data", "--log", "warn", "--listen", &address.to_string()]);
-            command.args(nats.iter().flat_map(|nats| ["--nats".to_owned(), nats.address.to_string()]));
+            command.args(arguments);
             command.env("GPULEDGER_ADMIN_TOKEN", TOKEN);
             Ok(command)
         });
@@ -65,6 +74,11 @@ impl Server {
         })
         .await?;
         Ok(ledger)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = self.process.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        Ok(kill_process(pid.context("it has ended")?, signal)?)
     }
 
     /// A figure of `/proc/PID/status` in bytes, such as `VmRSS` or `VmHWM`.
