@@ -155,8 +155,7 @@ impl Fabric {
         }
 
         let hardware = &server.hardware;
-        if let Some(word) = hardware.facts.sources.iter().max_by_key(|word| word.unhealthy_gpus)
-            && hardware.unnamed_unhealthy > 0
+        if hardware.unnamed_unhealthy > 0 && let Some(word) = hardware.facts.sources.iter().max_by_key(|word| word.unhealthy_gpus)
         {
             let free = server.vacant() - &gate.closed();
             let (spare, asked) = (&free - wanted, &free & wanted);

@@ -4,7 +4,7 @@ use gpuledger_schema::{AllocationId, Attachment, Grant, Released, ServerName, Te
 use smallvec::SmallVec;
 
 use super::totals::{Side, post_holding, post_sights};
-use crate::collections::Shared;
+
 use crate::state::{Allocation, Fabric, Gauge, Holding, Lot, Past, Server, ServerIx, Stranding, TenantIx};
 
 impl Fabric {
@@ -24,14 +24,9 @@ impl Fabric {
                 }
             });
         }
-        let allocation = self.allocations.entry(id).or_insert_with(|| {
+        let allocation = self.allocations.or_new(id, || {
             self.leases.extend(grant.terms.expires_at.map(|end| (end, id)));
-            Shared::new(Allocation {
-                tenant,
-                created_at: at,
-                terms: grant.terms.clone(),
-                servers: SmallVec::new(),
-            })
+            Allocation { tenant, created_at: at, terms: grant.terms.clone(), servers: SmallVec::new() }
         });
         let all = &mut allocation.servers;
         all.extend(servers);
@@ -56,14 +51,14 @@ impl Fabric {
             });
         }
         if released.ended {
-            let allocation = self.allocations.remove(&id).expect("only what is held is released");
+            let allocation = self.allocations.remove(id).expect("only what is held is released");
             assert_eq!(allocation.servers.len(), left.len(), "an allocation ends with its last hold");
             if let Some(end) = allocation.terms.expires_at {
                 self.leases.remove(&(end, id));
             }
         } else if !left.is_empty() {
             left.sort_unstable();
-            self.allocations[&id].servers.retain(|server| left.binary_search(server).is_err());
+            self.allocations[id].servers.retain(|server| left.binary_search(server).is_err());
         }
     }
 
@@ -80,7 +75,7 @@ impl Fabric {
     }
 
     pub(super) fn renew(&mut self, id: AllocationId, end: Time) {
-        if let Some(former) = self.allocations[&id].terms.expires_at.replace(end) {
+        if let Some(former) = self.allocations[id].terms.expires_at.replace(end) {
             self.leases.remove(&(former, id));
         }
         self.leases.insert((end, id));

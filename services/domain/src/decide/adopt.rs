@@ -91,7 +91,7 @@ impl Fabric {
     /// Cuts what the source adopted and no longer shows. Ports stay for as long as it shows them.
     fn no_longer_shown(&self, listing: &Listing, server: &Server, cuts: &mut BTreeMap<TenantIx, Cuts>) {
         let is_adopted = |lot: &Lot| {
-            self.allocations[&lot.allocation].terms.adopted_from.as_ref() == Some(&listing.source)
+            self.allocations[lot.allocation].terms.adopted_from.as_ref() == Some(&listing.source)
         };
         let showings = listing.on(server.ix);
         for tenant in server.tenants() {
@@ -109,7 +109,7 @@ impl Fabric {
                 // A count stands for the units that were granted before it was taken, then the lowest adopted slots.
                 let adopted = gpus_of(&is_adopted);
                 let counted =
-                    gpus_of(&|lot| self.allocations[&lot.allocation].created_at < listing.observed_at)
+                    gpus_of(&|lot| self.allocations[lot.allocation].created_at < listing.observed_at)
                         - &adopted;
                 let named =
                     showings.iter().fold(DeviceSet::EMPTY, |gpus, showing| gpus | &showing.holding.gpus());

@@ -142,7 +142,7 @@ impl Draft<'_> {
                 wanted.amounts.is_empty() && lot.holding.clone().without(wanted) != lot.holding
             });
             let ends = overlapping
-                .map(|lot| (lot.allocation, self.fabric.allocations[&lot.allocation].terms.expires_at));
+                .map(|lot| (lot.allocation, self.fabric.allocations[lot.allocation].terms.expires_at));
             other_terms.extend(ends.filter(|&(_, end)| end != terms.expires_at));
 
             // Amounts add to what is held; units and attachments cannot be held twice.
@@ -181,7 +181,7 @@ impl Draft<'_> {
         for lot in server.lots_of(tenant) {
             let ports = &lot.holding[Plane::Infiniband] & &wanted[Plane::Infiniband];
             let has =
-                || self.fabric.allocations[&lot.allocation].terms.membership.unwrap_or(Membership::Full);
+                || self.fabric.allocations[lot.allocation].terms.membership.unwrap_or(Membership::Full);
             if !ports.is_empty() && has() != asked {
                 return Err(Code::AlreadyExists.because(format!(
                     "the ports of {} of {} are held with {} membership; to make it {asked}, release them and assign \
@@ -255,7 +255,7 @@ impl Draft<'_> {
     pub(super) fn renew(&mut self, fields: &Renew) -> Decision {
         let (tenant, id) = (self.fabric.tenant(&fields.tenant)?, fields.allocation);
         let Some(allocation) =
-            self.fabric.allocations.get(&id).filter(|allocation| allocation.tenant == tenant.ix)
+            self.fabric.allocations.get(id).filter(|allocation| allocation.tenant == tenant.ix)
         else {
             let detail =
                 format!("{} has no current allocation {id}; if it has ended, allocate again", tenant.name);

@@ -101,7 +101,7 @@ impl Draft<'_> {
             to_server,
         });
         for (tenant, cut, arriving) in &moves {
-            let terms = self.fabric.allocations[&cut.allocation].terms.clone();
+            let terms = self.fabric.allocations[cut.allocation].terms.clone();
             self.emit_grant(*tenant, cut.allocation, &[(to, arriving.clone())], terms, Event::Allocated);
         }
         for (tenant, cut, _) in moves {

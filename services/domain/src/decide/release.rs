@@ -105,7 +105,7 @@ impl Draft<'_> {
     /// None if the allocation has ended or is another tenant's, so a late release touches no new holder.
     pub(super) fn cuts_of(&self, tenant: TenantIx, id: AllocationId, planes: Planes) -> Cuts {
         let mut cuts = Cuts::new();
-        let allocation = self.fabric.allocations.get(&id).filter(|allocation| allocation.tenant == tenant);
+        let allocation = self.fabric.allocations.get(id).filter(|allocation| allocation.tenant == tenant);
         for &server in allocation.iter().flat_map(|allocation| &allocation.servers) {
             let select = |lot: &Lot| {
                 if lot.allocation == id { lot.holding.part(planes, None) } else { Holding::default() }
@@ -143,7 +143,7 @@ impl Draft<'_> {
                     broken_up.push(server.ix);
                 }
             }
-            let ends = emptied == self.fabric.allocations[&allocation].servers.len();
+            let ends = emptied == self.fabric.allocations[allocation].servers.len();
             let mut runs = runs(holds).peekable();
             while let Some(holds) = runs.next() {
                 let ended = ends && runs.peek().is_none();

@@ -70,7 +70,7 @@ impl Fabric {
 impl Draft<'_> {
     fn expire_leases(&mut self) {
         while let Some(&(_, id)) = self.fabric.leases.get_min().filter(|&&(end, _)| end <= self.at) {
-            let tenant = self.fabric.allocations[&id].tenant;
+            let tenant = self.fabric.allocations[id].tenant;
             self.emit_release(tenant, self.cuts_of(tenant, id, all_planes()), ReleaseCause::Expired);
         }
         self.settle_findings();

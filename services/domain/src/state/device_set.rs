@@ -1,6 +1,6 @@
 //! Sets of one server's devices.
 
-use std::ops::{BitAnd, BitOr, BitOrAssign, Sub, SubAssign};
+use std::ops::{BitAnd, BitAndAssign,  BitOr, BitOrAssign, Sub, SubAssign};
 
 use bincode::{Decode, Encode};
 use gpuledger_schema::{DeviceIndex, limits};
@@ -69,6 +69,14 @@ impl DeviceSet {
         Self { low: operation(self.low, other.low), high }
     }
 
+    #[inline]
+    fn update(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
+        self.low = operation(self.low, other.low);
+        if self.high.is_some() || other.high.is_some() {
+            self.high = self.combine_high(other, operation);
+        }
+    }
+
     #[cold]
     fn combine_high(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Option<Box<[u64; HIGH_WORDS]>> {
         let words = std::array::from_fn(|index| operation(self.word(index + 1), other.word(index + 1)));
@@ -77,7 +85,14 @@ impl DeviceSet {
 }
 
 macro_rules! operator {
-    ($trait:ident, $method:ident, $operation:expr) => {
+    ($trait:ident::$method:ident, $assigning:ident::$assign:ident, $operation:expr) => {
+        impl $assigning<&DeviceSet> for DeviceSet {
+            #[inline]
+            fn $assign(&mut self, other: &DeviceSet) {
+                self.update(other, $operation);
+            }
+        }
+
         impl $trait<&DeviceSet> for &DeviceSet {
             type Output = DeviceSet;
 
@@ -91,27 +106,18 @@ macro_rules! operator {
             type Output = DeviceSet;
 
             #[inline]
-            fn $method(self, other: &DeviceSet) -> DeviceSet {
-                self.combine(other, $operation)
+            fn $method(mut self, other: &DeviceSet) -> DeviceSet {
+                self.update(other, $operation);
+                self
             }
         }
     };
 }
-operator!(BitOr, bitor, |left, right| left | right);
-operator!(BitAnd, bitand, |left, right| left & right);
-operator!(Sub, sub, |left, right| left & !right);
+operator!(BitOr::bitor, BitOrAssign::bitor_assign, |left, right| left | right);
+operator!(BitAnd::bitand, BitAndAssign::bitand_assign, |left, right| left & right);
+operator!(Sub::sub, SubAssign::sub_assign, |left, right| left & !right);
 
-impl BitOrAssign<&Self> for DeviceSet {
-    fn bitor_assign(&mut self, other: &Self) {
-        *self = &*self | other;
-    }
-}
 
-impl SubAssign<&Self> for DeviceSet {
-    fn sub_assign(&mut self, other: &Self) {
-        *self = &*self - other;
-    }
-}
 
 impl FromIterator<DeviceIndex> for DeviceSet {
     fn from_iter<I: IntoIterator<Item = DeviceIndex>>(devices: I) -> Self {

@@ -3,9 +3,9 @@
 use bincode::{Decode, Encode};
 use gpuledger_schema::{
     AllocationId, Code, Counter, DeviceIndex, FabricName, FabricSettings, FindingId, FindingKind, GpuId,
-    Guid, Measure, Name, Plane, Planes, Refusal, ServerName, Subject, TenantName, Terms, Time,
+    Guid, Measure, Name, Plane, Planes, Refusal, ServerName, Subject, TenantName,  Time,
 };
-use smallvec::SmallVec;
+
 use wildmatch::WildMatchPattern;
 
 use super::*;
@@ -37,7 +37,7 @@ pub(crate) struct Fabric {
     pub tenant_aliases: Lookup<Name, TenantIx>,
     pub tenant_patterns: Map<Name, TenantIx>,
     pub pools: EastWest<Pool>,
-    pub allocations: Map<AllocationId, Shared<Allocation>>,
+    pub allocations: Allocations,
 
     pub sources: Map<Name, Shared<Source>>,
     /// The live sources that report on holdings.
@@ -51,15 +51,7 @@ pub(crate) struct Fabric {
     pub expected_sources: Set<(Time, Name)>,
 }
 
-/// An allocation that still holds something. What it holds is in its servers' lots.
-#[derive(Clone, PartialEq, Encode, Decode)]
-pub(crate) struct Allocation {
-    pub tenant: TenantIx,
-    pub created_at: Time,
-    pub terms: Terms,
-    /// Sorted.
-    pub servers: SmallVec<[ServerIx; 4]>,
-}
+
 
 impl Fabric {
     pub(crate) fn new(name: FabricName, settings: FabricSettings, created_at: Time) -> Self {
@@ -79,7 +71,7 @@ impl Fabric {
             tenant_aliases: Lookup::default(),
             tenant_patterns: Map::default(),
             pools: Pool::for_each_plane(),
-            allocations: Map::default(),
+            allocations: Allocations::default(),
             sources: Map::default(),
             watchers: Set::default(),
             findings: Map::default(),

@@ -95,7 +95,7 @@ impl Reader<'_> {
         let in_conflict =
             holds.iter().filter(|_| subject.kind == FindingKind::Conflict).flat_map(|hold| &hold.allocations);
         let holders = in_conflict
-            .filter_map(|id| self.name_of(fabric.allocations[id].tenant))
+            .filter_map(|&id| self.name_of(fabric.allocations[id].tenant))
             .sorted()
             .dedup()
             .collect();
@@ -130,7 +130,7 @@ impl Reader<'_> {
         let mut holds =
             parts.map(|(&server, part)| self.fabric.disputed_hold(subject, server, part)).collect_vec();
         for hold in &mut holds {
-            hold.allocations.retain(|id| self.may_see(self.fabric.allocations[id].tenant));
+            hold.allocations.retain(|&id| self.may_see(self.fabric.allocations[id].tenant));
             hold.released_from.take_if(|id| self.own.is_some_and(|own| own.is_namesakes(*id)));
         }
         holds.sort_by(|left, right| left.server.cmp(&right.server));

@@ -307,7 +307,7 @@ impl<'a> Reader<'a> {
             allocation: holder.map(|lot| lot.allocation),
             membership: holder
                 .filter(|_| infiniband)
-                .and_then(|lot| self.fabric.allocations[&lot.allocation].terms.membership),
+                .and_then(|lot| self.fabric.allocations[lot.allocation].terms.membership),
             withheld_by: self.withheld_by(survey, gpu.index),
         }
     }

@@ -1,7 +1,7 @@
 //! Tenants and their allocations.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+
 
 use gpuledger_schema::{
     AllocationId, AllocationView, FindingKind, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query,
@@ -96,20 +96,17 @@ impl Reader<'_> {
                     lots.map(|lot| lot.allocation).filter(|&id| Some(id) > cursor).sorted_unstable().dedup(),
                 )
             }
-            None => {
-                let start = cursor.map_or(Bound::Unbounded, Bound::Excluded);
-                Either::Right(fabric.allocations.range((start, Bound::Unbounded)).map(|(&id, _)| id))
-            }
+            None => Either::Right(fabric.allocations.ids_after(cursor)),
         };
         self.state.page(query, ids, AllocationId::to_string, |id| {
-            self.allocation_view(id, &fabric.allocations[&id])
+            self.allocation_view(id, &fabric.allocations[id])
         })
     }
 
     /// A current one. An ended one is in the log, from `id.seq()` on.
     pub fn allocation(&self, id: AllocationId) -> Option<AllocationView> {
         let allocation =
-            self.fabric.allocations.get(&id).filter(|allocation| self.may_see(allocation.tenant))?;
+            self.fabric.allocations.get(id).filter(|allocation| self.may_see(allocation.tenant))?;
         Some(self.allocation_view(id, allocation))
     }
 
