@@ -32,3 +32,5 @@ pub const DEFAULT_GRACE_SECONDS: u32 = 600;
 pub const GRACE_SECONDS: u32 = 3600;
 /// A report that is older than this on arrival is set aside.
 pub const REPORT_AGE_SECONDS: u32 = 3600;
+/// So is one that is dated further ahead than this. Up to here a fast clock is forgiven.
+pub const CLOCK_SKEW_SECONDS: u32 = 60;

@@ -36,7 +36,7 @@ pub enum Outcome {
 pub enum Verdict {
     /// A `leak`, `conflict` or `stranded` finding is open.
     Leaking,
-    /// Stranded ports are in their grace, or a live source has yet to confirm.
+    /// Stranded ports are in their grace, a source still shows an excess, or a live one has yet to confirm.
     Pending,
     /// On each plane a source has reported since the holds last changed, with no excess.
     Clean,
@@ -94,8 +94,11 @@ pub struct SyncSummary {
     pub holds_released: u64,
     pub findings_opened: u64,
     pub findings_closed: u64,
-    /// Whether the report was too old or too suspect to be compared. A warning says which.
+    /// Whether the report was not compared. A warning says why.
     pub set_aside: bool,
+    /// Whether that was for its `observedAt`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untimely: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

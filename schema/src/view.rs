@@ -313,6 +313,7 @@ views! {
         interval_seconds: Option<u32>,
         /// When its latest listing began.
         observed_at: Time,
+        /// When that listing first arrived.
         received_at: Time,
         /// Whether released units wait for its next report.
         live: bool,

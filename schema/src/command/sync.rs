@@ -27,7 +27,7 @@ fields! {
         /// The servers that the report speaks of; by default all.
         #[serde(deserialize_with = "bounded::optional")]
         covers: Option<Vec<ServerName>>,
-        /// When the listing began; by default, and at most, its arrival.
+        /// When the listing began; by default its arrival. A report from the future is set aside.
         observed_at: Option<Time>,
         /// Makes the source live: released units wait for its next report.
         interval_seconds: Option<u32>,

@@ -20,10 +20,10 @@ pub struct Synced {
     pub inventory: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interval_seconds: Option<u32>,
-    /// Absent if it sent none, or one that was too old.
+    /// Absent if it sent none, or one that was untimely.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<ReportHeader>,
-    /// Whether its report was too old or too suspect to count as evidence.
+    /// Whether its report was untimely or too suspect to count as evidence.
     #[serde(default, skip_serializing_if = "is_default")]
     pub set_aside: bool,
 }
@@ -126,7 +126,7 @@ pub enum FindingKind {
     Stranded,
     /// A source dropped most of what both books agreed on, so its report was set aside.
     SuspectReport,
-    /// A live source sent nothing for three intervals.
+    /// A live source sent no new listing for three intervals.
     StaleSource,
     /// The ledger gives more than a source shows.
     Missing,

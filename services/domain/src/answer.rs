@@ -146,7 +146,10 @@ fn summary(events: &[Event]) -> SyncSummary {
             Event::Released(released) => summary.holds_released += released.holds.len() as u64,
             Event::FindingOpened(_) => summary.findings_opened += 1,
             Event::FindingClosed(_) => summary.findings_closed += 1,
-            Event::Synced(synced) => summary.set_aside = synced.set_aside,
+            Event::Synced(synced) => {
+                summary.set_aside = synced.set_aside;
+                summary.untimely = synced.set_aside && synced.report.is_none();
+            }
             _ => {}
         }
     }

@@ -125,12 +125,15 @@ impl Server {
         self.range(planes, sight.tenant, &sight.measure, NOW).excess(&sight.reading)
     }
 
-    /// Parts an excess into a leak, and a conflict on the GPUs that the ledger gives to others.
+    /// Parts an excess into a leak, and a conflict on the GPUs or the whole server that the ledger gives to others.
     pub(crate) fn split_excess(&self, tenant: TenantIx, measure: &Measure, excess: &Part) -> (Part, Part) {
-        if excess.gpus.is_empty() {
-            return (excess.clone(), Part::default());
+        if excess.is_empty() {
+            return Default::default();
         }
         let mut others = self.others(Some(tenant));
+        if others.is_dedicated() {
+            return (Part::default(), excess.clone());
+        }
         if *measure == Counter::GpuShares.into() {
             others.amounts.clear();
         }
@@ -266,7 +269,9 @@ impl Fabric {
         let lots = server.lots.iter().filter(|lot| match subject.kind {
             FindingKind::Leak => false,
             FindingKind::Conflict => {
-                Some(lot.tenant) != tenant && server.occupied_by(&lot.holding).overlaps(&part.gpus)
+                let is_counted = part.count > 0 && lot.holding.is_dedicated();
+                Some(lot.tenant) != tenant
+                    && (is_counted || server.occupied_by(&lot.holding).overlaps(&part.gpus))
             }
             _ => {
                 let reading =

@@ -8,6 +8,7 @@ use gpuledger_schema::{
     Action, Allocate, AllocationId, Assign, GpuIds, Membership, Name, Planes, Release, Renew, Reply,
     TenantName, Time, Verdict,
 };
+use itertools::Itertools;
 
 use super::{Addressed, reply};
 use crate::exit::{Exit, Usage};
@@ -201,6 +202,12 @@ impl ReleaseArgs {
         let waits = |reply: &Reply| wait && reply.verdict == Some(Verdict::Pending);
         if waits(&reply) {
             output::note("waiting for the verdict");
+            let sources = reply.leaks.iter().flatten().filter_map(|leak| leak.source.as_ref());
+            for source in sources.unique() {
+                output::note(format_args!(
+                    "source {source} still shows more: it takes a later sync to settle that"
+                ));
+            }
         }
         let started = Instant::now();
         while waits(&reply) && started.elapsed() < timeout {

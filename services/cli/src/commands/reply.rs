@@ -62,6 +62,6 @@ fn meaning(verdict: Verdict) -> &'static str {
         Verdict::Leaking => "the tenant still has what it should not",
         Verdict::Pending => "it is too early to tell",
         Verdict::Clean => "a source confirms it on every plane",
-        Verdict::Unverified => "not every plane has a source that has reported since",
+        Verdict::Unverified => "no source confirms it on every plane",
     }
 }

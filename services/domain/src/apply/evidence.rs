@@ -25,7 +25,10 @@ impl Fabric {
             }
             // Inventory is no sign of life from a source whose reports are being waited for.
             if (synced.report.is_some() && !unheard) || (source.seen.is_empty() && !synced.set_aside) {
-                source.received_at = at;
+                // Nor is the same listing again, as of a file that nothing rewrites.
+                if source.seen.is_empty() || synced.observed_at > source.observed_at {
+                    source.received_at = at;
+                }
                 source.interval_seconds = synced.interval_seconds.or(source.interval_seconds);
             }
             match &synced.report {

@@ -118,13 +118,12 @@ impl Fabric {
         let forgotten =
             server.remember(Past { tenant: tenant_ix, holding: before, until: at, ended_by: allocation });
         if restrand {
+            let still = if attached { Holding::default() } else { after };
+            let idle_ports = still.ports() - &still.computes_on(&server.hardware);
             self.change_strandings(ix, tenant_ix, |strandings| {
                 let gpus = strandings.iter().fold(stranded, |gpus, older| gpus - &older.gpus);
                 strandings.push(Stranding { tenant: tenant_ix, gpus, since: at, opened: false });
-                let still = if attached { Holding::default() } else { after };
-                strandings
-                    .iter_mut()
-                    .for_each(|each| each.gpus = (&each.gpus & &still.ports()) - &still.computes_on());
+                strandings.iter_mut().for_each(|each| each.gpus = &each.gpus & &idle_ports);
             });
         }
         for Past { tenant, until, .. } in forgotten {

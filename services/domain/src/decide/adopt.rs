@@ -36,7 +36,7 @@ fn seen(fabric: &Fabric, server: &Server, holding: &Holding, passes: impl Fn(&Me
         }
     }
     for (stock @ (device, name), &amount) in &holding.amounts {
-        let is_share = device.is_some_and(|device| server.hardware.gpus.contains(device));
+        let is_share = device.and_then(|device| server.hardware.gpu_of(device)).is_some();
         if (is_share && passes(&Counter::GpuShares.into())) || passes(&Measure::Resource(name.clone())) {
             seen.add_amount(stock.clone(), amount);
         }
@@ -204,12 +204,12 @@ impl<'a> Adoption<'a> {
         if wanted.is_dedicated() && !others.is_empty() {
             wanted.attachment = None;
         }
-        let left = |stock @ (device, name): &Stock| match device
-            .is_some_and(|device| others.gpus().contains(device))
-        {
-            true => 0,
-            false => self.server.hardware.offered(*device, name).saturating_sub(all.amount(stock)),
-        };
+        let held_whole = self.server.hardware.with_parts(others.gpus());
+        let left =
+            |stock @ (device, name): &Stock| match device.is_some_and(|device| held_whole.contains(device)) {
+                true => 0,
+                false => self.server.hardware.offered(*device, name).saturating_sub(all.amount(stock)),
+            };
         wanted.amounts.retain(|stock, amount| {
             *amount = left(stock).min(*amount);
             *amount > 0
@@ -235,7 +235,7 @@ impl<'a> Adoption<'a> {
             resource,
         );
         let sound = (&free - &hardware.unhealthy) - &hardware.quarantined;
-        self.server.first(count, &[&free & &own.gpus(), sound - &own.drawn_on(), free])
+        self.server.first(count, &[&free & &own.gpus(), sound - &own.shares(hardware), free])
     }
 }
 

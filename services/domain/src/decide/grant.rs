@@ -203,7 +203,7 @@ impl Draft<'_> {
         let devices = if wanted.is_dedicated() {
             server.hardware.slotted.clone()
         } else {
-            wanted.devices() | &wanted.shares(&server.hardware)
+            wanted.devices(&server.hardware)
         };
         self.fabric.gate(server, Some(tenant), &devices).admit(&devices, self.discreet)
     }

@@ -1,7 +1,10 @@
 //! What operators do to hardware: `quarantine`, `replaceGpu` and `retire`.
 
+use std::collections::BTreeMap;
+
 use gpuledger_schema::{
-    Code, Event, FindingKind, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire, Target, UnitState,
+    Code, DeviceIndex, Event, FindingKind, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire, Target,
+    UnitState,
 };
 use itertools::Itertools;
 
@@ -44,7 +47,7 @@ impl Draft<'_> {
 
     pub(super) fn replace_gpu(&mut self, ReplaceGpu { from, to }: &ReplaceGpu) -> Decision {
         let (old, new) = (self.fabric.gpu_with(from)?, self.fabric.gpu_with(to)?);
-        if self.fabric.servers[old.0].others(None).devices().contains(old.1) {
+        if self.fabric.servers[old.0].is_held(old.1) {
             self.move_holds(old, new, true)?;
         }
         Ok(())
@@ -54,40 +57,38 @@ impl Draft<'_> {
     /// server is the same hardware, and keeps its holds whatever its health: then `gated` is off.
     pub(super) fn move_holds(&mut self, (from, old): Place, (to, new): Place, gated: bool) -> Decision {
         let (source, target) = (&self.fabric.servers[from], &self.fabric.servers[to]);
-        let (old_gpu, new_gpu) = (DeviceSet::from_iter([old]), DeviceSet::from_iter([new]));
+        let (old_parts, new_gpu) =
+            (source.hardware.with_parts(DeviceSet::from_iter([old])), DeviceSet::from_iter([new]));
         let it = format!("{} of {}", target.hardware.describe(new), target.name);
 
+        let counterparts = counterparts((source, old), (target, new)).map_err(|lacking| {
+            let lacking = source.hardware.describe(lacking);
+            Code::NoFit.because(format!(
+                "{it} cannot give what is held of {lacking}; choose a larger one, or slice it alike and sync it"
+            ))
+        })?;
+
         let mut moves = Vec::new();
-        let mut all = Holding::default();
-        for lot in source.lots.iter().filter(|lot| lot.holding.devices().contains(old)) {
-            let leaving = lot.holding.part(all_planes(), Some(&old_gpu));
+        for lot in source.lots.iter().filter(|lot| lot.holding.devices(&source.hardware).contains(old)) {
+            let leaving = lot.holding.part(all_planes(), Some(&old_parts));
             let planes = Plane::ALL.iter().copied().filter(|&plane| !leaving[plane].is_empty()).collect();
             let mut arriving = Holding::of_units(&new_gpu, planes);
-            leaving
-                .amounts
-                .iter()
-                .for_each(|((_, name), &amount)| arriving.add_amount((Some(new), name.clone()), amount));
+            for ((device, name), &amount) in &leaving.amounts {
+                arriving.add_amount((device.map(|device| counterparts[&device]), name.clone()), amount);
+            }
             if gated || target.blocker(lot.tenant, &arriving).is_some() {
                 self.admit(target, lot.tenant, &arriving)?;
             }
-            all.add(&arriving);
             moves.push((
                 lot.tenant,
                 Cut { allocation: lot.allocation, server: from, holding: leaving },
                 arriving,
             ));
         }
-        if target.others(None).devices().contains(new) {
+        if target.is_held(new) {
             let state = UnitState::Held;
             return Err(Code::GpuAlreadyAllocated
                 .because(format!("{it} is {state}; release it, or choose a free one")));
-        }
-        if let Some(((_, name), held)) =
-            all.amounts.iter().find(|((device, name), held)| target.hardware.offered(*device, name) < **held)
-        {
-            return Err(Code::NoFit.because(format!(
-                "{it} offers less {name} than the {held} that are held; choose a larger one"
-            )));
         }
 
         let uuid = |server: &Server, gpu| {
@@ -153,6 +154,32 @@ impl Draft<'_> {
         }
         Ok(())
     }
+}
+
+/// For each device of the old GPU that is drawn on, one of the new GPU that offers as much: the GPU for the GPU,
+/// and a part for each part. The error is the device that has none.
+fn counterparts(
+    (source, old): (&Server, DeviceIndex),
+    (target, new): (&Server, DeviceIndex),
+) -> Result<BTreeMap<DeviceIndex, DeviceIndex>, DeviceIndex> {
+    let (held, new_gpu) = (source.others(None), DeviceSet::from_iter([new]));
+    let mut spare = (target.hardware.with_parts(new_gpu.clone()) - &new_gpu) - &target.hardware.absent;
+    let drawn_on = held.drawn_on() & &source.hardware.with_parts(DeviceSet::from_iter([old]));
+    let pair = |device: DeviceIndex| {
+        let suffices = |&other: &DeviceIndex| {
+            let mut amounts = held.amounts.iter().filter(|((of, _), _)| *of == Some(device));
+            amounts.all(|((_, name), &amount)| target.hardware.offered(Some(other), name) >= amount)
+        };
+        let unlikeness = |&other: &DeviceIndex| {
+            let (own, other) = (source.hardware.device(device), target.hardware.device(other));
+            (own.uuid != other.uuid, own.resources != other.resources, own.traits != other.traits)
+        };
+        let choices = if device == old { &new_gpu } else { &spare };
+        let chosen = choices.iter().filter(suffices).min_by_key(unlikeness).ok_or(device)?;
+        spare -= &DeviceSet::from_iter([chosen]);
+        Ok((device, chosen))
+    };
+    drawn_on.iter().map(pair).collect()
 }
 
 pub(super) fn target(server: &Server, devices: &DeviceSet) -> Target {

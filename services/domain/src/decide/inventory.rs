@@ -20,7 +20,7 @@ impl Draft<'_> {
         specs: &[ServerSpec],
     ) -> Decision {
         let (mut listed, mut outdated, mut moves) = (BTreeSet::new(), Vec::new(), Vec::new());
-        let (nothing, mut overdrawn) = (Hardware::default(), Vec::new());
+        let (nothing, mut overdrawn, mut grown) = (Hardware::default(), Vec::new(), Vec::new());
         for spec in specs {
             let known = self.fabric.server_known_as(&spec.name);
             let last_listed = known
@@ -43,6 +43,8 @@ impl Draft<'_> {
                 Some((*self.fabric.uuids.get(gpu.uuid.as_ref()?).filter(elsewhere)?, gpu.index))
             });
             let arrivals = arrivals.collect_vec();
+            let added = known.map(|_| devices[hardware.devices.len()..].iter().map(|device| device.index));
+            let added: DeviceSet = added.into_iter().flatten().collect();
 
             let ix = self.change_server(&name, source, facts, devices)?;
             if !listed.insert(ix) {
@@ -55,6 +57,7 @@ impl Draft<'_> {
                     .because(format!("servers: a fabric has at most {most} devices; use another")));
             }
             moves.extend(arrivals.into_iter().map(|(from, index)| (from, (ix, index))));
+            grown.extend((!added.is_empty()).then_some((ix, added)));
             let server = &self.fabric.servers[ix];
             let held = server.others(None).amounts;
             if held
@@ -67,6 +70,7 @@ impl Draft<'_> {
         self.warn_of(&format!("source {source} has sent newer inventory, which stands, for"), outdated);
         self.warn_of("more is held than is now offered on", overdrawn);
         self.follow_moves(source, moves)?;
+        self.extend_dedications(grown);
         self.cover(source, None, &listed);
         Ok(())
     }
@@ -126,7 +130,7 @@ impl Draft<'_> {
         for (from, to) in moves {
             let old = &self.fabric.servers[from.0];
             let (name, hardware) = (old.name.clone(), old.hardware.clone());
-            let held = old.others(None).devices().contains(from.1);
+            let held = old.is_held(from.1);
             let leaking = old
                 .sights
                 .iter()

@@ -168,9 +168,7 @@ impl Draft<'_> {
 impl Lot {
     /// Whether these are ports by themselves, which did not come with a server or its GPUs.
     fn is_assigned(&self) -> bool {
-        self.holding.attachment.is_none()
-            && self.holding.computes_on().is_empty()
-            && !self.holding.ports().is_empty()
+        self.holding.attachment.is_none() && !self.holding.computes() && !self.holding.ports().is_empty()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_schema::{
     ClosureCause, Code, Counter, Event, FindingKind, Measure, Mode, Name, Plane, ReportHeader, Shown,
-    Sighting, Subject, SyncFields, Synced, TenantName, TenantReport, limits,
+    Sighting, Subject, SyncFields, Synced, TenantName, TenantReport, Time, limits,
 };
 use itertools::Itertools;
 
@@ -39,9 +39,11 @@ impl Draft<'_> {
         let header = self.header(fields, tenants)?;
         let covers = fields.covers.as_deref().unwrap_or_default();
         let listing = self.listing(source, (observed_at, header), covers, tenants);
-        let too_old = observed_at < self.at.minus_seconds(limits::REPORT_AGE_SECONDS);
-        if let Some(why) = too_old.then_some("more than an hour ago").or_else(|| self.superseded(&listing)) {
-            self.warnings.push(format!("the report was set aside, and no holdings were compared: it was observed at {observed_at}, {why}"));
+        let claimed = fields.observed_at.unwrap_or(self.at);
+        if let Some(why) = self.out_of_time(claimed).or_else(|| self.superseded(&listing)) {
+            self.warnings.push(format!(
+                "the report was set aside, and no holdings were compared: it was observed at {claimed}, {why}"
+            ));
             synced.set_aside = true;
             self.hear(synced);
             return Ok(());
@@ -101,6 +103,14 @@ impl Draft<'_> {
         Ok(ReportHeader { sees, covers_all: fields.covers.is_none(), shows: fields.shows, mode: fields.mode })
     }
 
+    /// A report from the future would pass for a new one each time, and confirm releases that it never saw.
+    fn out_of_time(&self, observed_at: Time) -> Option<&'static str> {
+        if observed_at > self.at.plus_seconds(limits::CLOCK_SKEW_SECONDS) {
+            return Some("in the future; check the source's clock and time zone");
+        }
+        (observed_at < self.at.minus_seconds(limits::REPORT_AGE_SECONDS)).then_some("more than an hour ago")
+    }
+
     pub(super) fn superseded(&self, listing: &Listing) -> Option<&'static str> {
         let source = self.fabric.sources.get(&listing.source)?;
         let observed = Some(listing.observed_at);
@@ -115,10 +125,16 @@ impl Draft<'_> {
 
     /// Records that the source spoke, which ends an alarm about its silence.
     fn hear(&mut self, synced: Synced) {
-        let source = synced.source.clone();
+        let (name, counts) = (synced.source.clone(), synced.report.is_some() && !synced.set_aside);
         self.emit(Event::Synced(Box::new(synced)));
-        if !self.fabric.sources[&source].is_stale(self.at) {
-            self.close(&about(&source, FindingKind::StaleSource), ClosureCause::Settled);
+        let source = &self.fabric.sources[&name];
+        if !source.is_stale(self.at) {
+            self.close(&about(&name, FindingKind::StaleSource), ClosureCause::Settled);
+        } else if counts {
+            self.warnings.push(format!(
+                "source {name} is stale: it still repeats its listing of {}, which confirms no later release",
+                source.observed_at
+            ));
         }
     }
 

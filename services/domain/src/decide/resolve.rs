@@ -42,7 +42,7 @@ impl Fabric {
 
     fn attachment_alone(&self, subject: &Subject, server: crate::state::ServerIx) -> bool {
         let holding = self.claim(subject).map(|claim| self.servers[server].holding(claim.tenant.ix));
-        holding.is_some_and(|holding| holding.attachment.is_some() && holding.computes_on().is_empty())
+        holding.is_some_and(|holding| holding.attachment.is_some() && !holding.computes())
     }
 
     /// The releases that are withheld for a leak that is only a total.
@@ -177,7 +177,7 @@ impl Draft<'_> {
                 Measure::Counter(Counter::ServersAllocated) => Holding::default()
                     .attached(holding.attachment.filter(|_| self.fabric.attachment_alone(subject, ix))),
                 Measure::Counter(Counter::GpuShares) => holding
-                    .part(all_planes(), Some(&part.gpus))
+                    .part(all_planes(), Some(&self.fabric.servers[ix].hardware.with_parts(part.gpus.clone())))
                     .without(&Holding::of_units(&part.gpus, all_planes())),
                 _ => {
                     let mut units = holding.part(self.fabric.planes_behind(measure), Some(&part.gpus));

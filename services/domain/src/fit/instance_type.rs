@@ -124,7 +124,7 @@ impl Reader<'_> {
                 let server = &self.fabric.servers[shelf.servers()[seat].1];
                 let gate = self.fabric.gate(server, self.own.map(|own| own.ix), &DeviceSet::EMPTY);
                 let held = server.others(None);
-                let free = (&build.gpus - &build.gpus_touched_by(&held.devices())) - &gate.closed();
+                let free = (&build.gpus - &held.devices(&server.hardware)) - &gate.closed();
                 for Serving { item, gpus, resources } in servings {
                     let view = &mut items[*item];
                     let by_resource = resources.iter().map(|(name, amount)| {

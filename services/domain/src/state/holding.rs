@@ -62,14 +62,19 @@ impl Holding {
         self.amounts.keys().filter_map(|&(device, _)| hardware.gpu_of(device?)).collect()
     }
 
-    /// Devices of which anything is held.
-    pub(crate) fn devices(&self) -> DeviceSet {
-        self.gpus() | &self.drawn_on()
+    /// Devices of which anything is held, with the GPUs that they are parts of.
+    pub(crate) fn devices(&self, hardware: &Hardware) -> DeviceSet {
+        self.gpus() | &self.drawn_on() | &self.shares(hardware)
     }
 
-    /// Devices held on `compute`, whole or in part.
-    pub(crate) fn computes_on(&self) -> DeviceSet {
-        self.drawn_on() | &self[Plane::Compute]
+    /// GPUs held on `compute`, whole or in part.
+    pub(crate) fn computes_on(&self, hardware: &Hardware) -> DeviceSet {
+        self.shares(hardware) | &self[Plane::Compute]
+    }
+
+    /// Whether any device is held on `compute`, whole or in part.
+    pub(crate) fn computes(&self) -> bool {
+        !self[Plane::Compute].is_empty() || !self.drawn_on().is_empty()
     }
 
     pub(crate) fn amount(&self, stock: &Stock) -> u64 {
@@ -128,8 +133,8 @@ impl Holding {
     /// The GPUs that are given up on `compute` when this shrinks to `rest`: all of them, if the server is.
     pub(crate) fn given_up(&self, rest: &Self, hardware: &Hardware) -> DeviceSet {
         let detached = self.attachment.is_some() && rest.attachment.is_none();
-        let before = if detached { hardware.gpus.clone() } else { self.computes_on() };
-        before - &rest.computes_on()
+        let before = if detached { hardware.gpus.clone() } else { self.computes_on(hardware) };
+        before - &rest.computes_on(hardware)
     }
 }
 
@@ -220,8 +225,8 @@ impl Gauge<'_> {
             Measure::Counter(Counter::GpuShares) => reading = Reading::of(whole() | &reading.gpus),
             Measure::Counter(_) => {}
             Measure::Resource(name) => {
-                for gpu in whole().iter() {
-                    reading.count = reading.count.saturating_add(self.hardware.offered(Some(gpu), name));
+                for part in self.hardware.with_parts(whole()).iter() {
+                    reading.count = reading.count.saturating_add(self.hardware.offered(Some(part), name));
                 }
             }
         }
@@ -239,7 +244,7 @@ impl Gauge<'_> {
     fn amounts<'b>(&'b self, holding: &'b Holding) -> impl Iterator<Item = (&'b Name, u64)> {
         let dedicated = holding.is_dedicated();
         let of_gpu =
-            |device: Option<DeviceIndex>| device.is_some_and(|device| self.hardware.gpus.contains(device));
+            |device: Option<DeviceIndex>| device.and_then(|device| self.hardware.gpu_of(device)).is_some();
         let explicit = holding.amounts.iter().filter(move |((device, _), _)| !dedicated || of_gpu(*device));
         let offers = dedicated.then(|| self.hardware.offers()).into_iter().flatten();
         let implied =

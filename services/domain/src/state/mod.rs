@@ -47,8 +47,8 @@ pub(crate) struct Token {
 }
 
 impl State {
-    /// Changes whenever the state's encoding does, which makes older snapshots unusable.
-    pub const SNAPSHOT_VERSION: u32 = 2;
+    /// Changes whenever the state's encoding or what `apply` makes of a log does, which makes older snapshots unusable.
+    pub const SNAPSHOT_VERSION: u32 = 3;
 
     /// The position of the last event.
     pub fn seq(&self) -> Seq {

@@ -1,7 +1,7 @@
 //! One server in both books: what the ledger gives there, what it gave lately, and what sources show.
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{AllocationId, Hold, Measure, Name, Plane, ServerName, Time, limits};
+use gpuledger_schema::{AllocationId, DeviceIndex, Hold, Measure, Name, Plane, ServerName, Time, limits};
 use itertools::Itertools;
 
 use super::{DeviceSet, Hardware, Holding, Reading, TenantIx};
@@ -111,6 +111,11 @@ impl Server {
         }
     }
 
+    /// Whether anybody holds anything of a device, or of a part of it if it is a GPU.
+    pub(crate) fn is_held(&self, device: DeviceIndex) -> bool {
+        self.lots.iter().any(|lot| lot.holding.devices(&self.hardware).contains(device))
+    }
+
     /// The GPUs of which nobody holds anything.
     pub(crate) fn vacant(&self) -> DeviceSet {
         self.lots
@@ -174,7 +179,7 @@ impl Server {
                 if self.forgotten_until < horizon {
                     self.forgotten_gpus = DeviceSet::EMPTY;
                 }
-                self.forgotten_gpus |= &holding.devices();
+                self.forgotten_gpus |= &holding.devices(&self.hardware);
                 self.forgotten_until = self.forgotten_until.max(*until);
                 forgotten.push(self.past.remove(index));
             }

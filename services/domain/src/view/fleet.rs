@@ -38,9 +38,8 @@ impl<'a> Survey<'a> {
     }
 
     fn state(&self, device: DeviceIndex, plane: Option<Plane>) -> UnitState {
-        let shared = plane.is_none()
-            && (self.held.shares(&self.server.hardware) | &self.held.drawn_on()).contains(device);
-        if shared || self.holder(device, plane).is_some() {
+        let in_use = plane.is_none() && self.held.devices(&self.server.hardware).contains(device);
+        if in_use || self.holder(device, plane).is_some() {
             UnitState::Held
         } else {
             self.gate.state(Some(device))
@@ -236,7 +235,7 @@ impl<'a> Reader<'a> {
             let (survey, hardware) = (self.survey(server), &server.hardware);
             let own = tenant.map(|tenant| server.holding(tenant.ix));
             let wanted = |device: DeviceIndex, plane: Option<Plane>| {
-                let is_tenants = |own: &Holding| plane.map_or(own.is_dedicated() || own.devices().contains(device), |plane| own[plane].contains(device));
+                let is_tenants = |own: &Holding| plane.map_or(own.is_dedicated() || own.devices(hardware).contains(device), |plane| own[plane].contains(device));
                 place.is_none_or(|place| place == Some((server.ix, device)))
                     && own.as_ref().is_none_or(is_tenants)
                     && state.is_none_or(|state| survey.state(device, plane) == state)

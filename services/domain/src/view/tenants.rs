@@ -153,9 +153,14 @@ impl Fabric {
             return Verdict::Leaking;
         }
         let pending = self.pending_leaks(tenant);
-        let awaited =
-            |source: &Option<_>| source.as_ref().is_none_or(|source| self.sources[source].is_live());
-        if pending.iter().any(|(subject, _)| awaited(&subject.source)) || self.is_unconfirmed(tenant) {
+        // A source that is not live may never look again, so its excess counts only if it saw the last change.
+        let stands = |Claim { source, measure, .. }: Claim| {
+            let looked = source.seen.get(measure).and_then(|coverage| coverage.latest);
+            source.is_live() || looked > tenant.changed.map(|(changed, _)| changed)
+        };
+        if pending.iter().any(|(subject, _)| self.claim(subject).is_none_or(stands))
+            || self.is_unconfirmed(tenant)
+        {
             return Verdict::Pending;
         }
         let dismissed = self

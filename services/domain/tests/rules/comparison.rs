@@ -296,6 +296,16 @@ crate::script::scenarios! {
         findings => [{kind: stranded, revision: 1}]
         report {intervalSeconds: 0, servers: []} => {detail: '~intervalSeconds'}
     "
+
+    a_count_on_another_tenants_dedicated_server_is_a_conflict "
+        given {grace: 0}
+        allocate {tenant: b, servers: [s1]}
+        report {sees: [gpusAllocated], tenants: [{name: a, holds: [{server: s1, count: 2}]}, {name: b, holds: [{server: s1, count: 8}]}]}
+        findings => [{kind: conflict, state: open, tenant: a, size: 2, holders: [b]}]
+        release {tenant: b, all: true}
+        findings {tenant: a} => [{kind: leak, state: open, size: 2}]
+        slots s1 => ffffffww
+    "
 }
 
 /// A ledger in which `a` holds so many servers, and the report of a source that agrees.

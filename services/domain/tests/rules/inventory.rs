@@ -205,4 +205,25 @@ crate::script::scenarios! {
         list {name: s2, devices: [{uuid: U1}]} => {warnings: ['~moved', '~quarantined']}
         slots s2 => q
     "
+
+    a_gpu_that_is_added_to_a_dedicated_server_joins_its_allocation "
+        given {}
+        updateTenant {tenant: a, maxGpusAllowed: 8}
+        allocate {tenant: a, servers: [s1]} as $held
+        list {name: s1, gpus: 10, devices: [{gpuId: 10, healthy: false}]} => {warnings: ['~dedicated servers: s1']}
+        allocations => [{id: $held}]
+        wait 1h
+        tenant a => {counters: {gpusAllocated: 9, ufmAllocatedPorts: 9}}
+        usage => {a: {held: 9}}
+    "
+
+    a_replacement_in_a_dedicated_server_is_not_paid_for_twice "
+        given {servers: 0}
+        list {name: s1, devices: [{gpuId: 1, uuid: U1}]}
+        allocate {tenant: a, servers: [s1]}
+        list {name: s1, devices: [{gpuId: 1, uuid: U2}, {gpuId: 2, uuid: U3}]}
+        tenant a => {counters: {gpusAllocated: 2}}
+        replaceGpu {from: U1, to: U2} => applied
+        allocations => [{holds: [{gpuIds: [1, 2], attachment: dedicated}, {gpuIds: [1, 2]}]}]
+    "
 }

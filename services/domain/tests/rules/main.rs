@@ -4,6 +4,7 @@ mod comparison;
 mod holds;
 mod inventory;
 mod ledger;
+mod mig;
 mod model;
 mod namesakes;
 mod repairs;

@@ -13,7 +13,7 @@
 //! | `slots SERVER` | a letter for the state of each slot: **h**eld, **a**bsent, **q**uarantined, **u**nhealthy, **w**ithheld, **f**ree |
 //!
 //! An expected object names only the fields that matter, a list has exactly its items, and `"~text"` is any
-//! string that contains the text. `-5s` as `observedAt` is so long ago.
+//! string that contains the text. `-5s` as `observedAt` is so long ago, and `--5s` so far ahead.
 
 use std::collections::HashMap;
 

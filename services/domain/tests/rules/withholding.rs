@@ -163,4 +163,41 @@ crate::script::scenarios! {
         release {tenant: a, all: true} => {verdict: pending}
         allocate {tenant: b, servers: [s1]} => WITHHELD
     "
+
+    a_report_from_the_future_confirms_nothing "
+        given {}
+        report {sees: [gpusAllocated], intervalSeconds: 600, tenants: []}
+        allocate {tenant: a, servers: [s1]}
+        release {tenant: a, all: true}
+        report {sees: [gpusAllocated], observedAt: --5h, tenants: []}
+          => {sync: {setAside: true, untimely: true}, warnings: ['~in the future']}
+        slots s1 => wwwwwwww
+        # A clock that is only a little fast is forgiven.
+        report {sees: [gpusAllocated], observedAt: --5s, tenants: []} => {sync: {setAside: false}}
+        slots s1 => ffffffff
+    "
+
+    a_source_that_repeats_one_listing_goes_stale "
+        given {}
+        report {sees: [gpusAllocated], observedAt: '2027-01-01T00:00:00Z', intervalSeconds: 30, tenants: []}
+        wait 1m
+        report {sees: [gpusAllocated], observedAt: '2027-01-01T00:00:00Z', intervalSeconds: 30, tenants: []}
+        findings => []
+        wait 1m
+        report {sees: [gpusAllocated], observedAt: '2027-01-01T00:00:00Z', intervalSeconds: 30, tenants: []}
+          => {warnings: ['~repeats its listing']}
+        findings => [{kind: staleSource}]
+        report {sees: [gpusAllocated], intervalSeconds: 30, tenants: []}
+        findings => []
+    "
+
+    the_verdict_is_pending_while_a_later_report_of_any_source_shows_an_excess "
+        given {}
+        assign {tenant: a, servers: [s1]}
+        release {tenant: a, all: true}
+        report {sees: [gpusAllocated, ufmAllocatedPorts], tenants: [{name: a, counters: {ufmAllocatedPorts: 8}}]}
+        release {tenant: a, all: true} => {verdict: pending, leaks: [{kind: leak, state: pending}]}
+        report {sees: [gpusAllocated, ufmAllocatedPorts], tenants: []}
+        tenant a => {verdict: clean}
+    "
 }

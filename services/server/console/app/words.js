@@ -42,12 +42,12 @@ export const WITHHOLDINGS = {
 /** @type {Record<Api["Verdict"], {name: string, tone: Tone, meaning: string}>} */
 export const VERDICTS = {
   leaking: { name: "Leaking", tone: "bad", meaning: "A leak, a conflict or stranded ports are open." },
-  pending: { name: "Pending", tone: "info", meaning: "A source has yet to confirm the latest change." },
+  pending: { name: "Pending", tone: "info", meaning: "A source has yet to confirm the latest change, or still shows more." },
   clean: { name: "Clean", tone: "good", meaning: "On every plane, a source shows no more than was granted." },
   unverified: {
     name: "Unverified",
     tone: "plain",
-    meaning: "On some plane, no source has reported since the latest change.",
+    meaning: "On some plane, no source confirms the latest change.",
   },
 };
 
@@ -76,7 +76,7 @@ export const FINDINGS = {
   staleSource: {
     name: "Stale source",
     tone: "warn",
-    meaning: "The source has sent nothing for three intervals. Released GPUs wait for it.",
+    meaning: "The source has sent no new listing for three intervals. Released GPUs wait for it.",
   },
   missing: {
     name: "Missing",

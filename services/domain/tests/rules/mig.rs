@@ -1,0 +1,97 @@
+//! A share of a device below a GPU, such as a MIG instance, is a share of that GPU.
+
+#[track_caller]
+fn check(script: &str) {
+    crate::script::check(&format!("{SLICED}\n{script}"));
+}
+
+const SLICED: &str = "
+    given {servers: 0, grace: 0}
+    list {name: s1, devices: [{gpuId: 1, uuid: U1, devices: [{name: m1, kind: mig, resources: {mig: 1}}]},
+      | {gpuId: 2, uuid: U2, devices: [{name: m2, kind: mig, resources: {mig: 1}}]}, {gpuId: 3, uuid: U3}]}
+";
+
+#[test]
+fn a_part_of_another_tenants_gpu_is_not_adopted() {
+    check("
+        allocate {tenant: a, servers: [s1], gpuIds: [1]}
+        report {mode: adopt, sees: [mig], tenants: [{name: b, holds: [{server: s1, device: m1, resources: {mig: 1}}]}]}
+          => {sync: {holdsAdopted: 0}}
+        findings => [{tenant: b, state: open}]
+    ");
+}
+
+#[test]
+fn it_is_adopted_and_followed_as_a_share() {
+    check("
+        report {mode: follow, sees: [gpuShares], tenants: [{name: b, holds: [{server: s1, device: m1, resources: {mig: 1}}]}]}
+          => {sync: {holdsAdopted: 1}}
+        findings => []
+        devices {tenant: b} => [{uuid: U1}, {name: m1}]
+        report {mode: follow, sees: [gpuShares], tenants: []} => {sync: {holdsReleased: 1}}
+    ");
+}
+
+#[test]
+fn its_release_takes_the_port_along_or_strands_it() {
+    check(
+        "
+        allocate {tenant: a, want: {resources: {mig: 1}}} as $first
+        assign {tenant: a, servers: [s1], gpuIds: [1]}
+        release {tenant: a, allocation: $first} => {counters: {ufmAllocatedPorts: 0}}
+        allocate {tenant: a, want: {resources: {mig: 1}}}
+        assign {tenant: a, servers: [s1], gpuIds: [1]}
+        release {tenant: a, all: true, planes: [compute]} => {leaks: [{kind: stranded}]}
+        findings => [{kind: stranded, holds: [{gpuIds: [1]}]}]
+    ",
+    );
+}
+
+#[test]
+fn it_moves_to_a_replacement_that_is_free_and_sliced_alike() {
+    check(
+        "
+        allocate {tenant: a, want: {resources: {mig: 1}}} => {holds: [{device: m1}]}
+        replaceGpu {from: U1, to: U3} => {code: NO_FIT, detail: '~device m1'}
+        replaceGpu {from: U1, to: U2} => applied
+        allocations => [{holds: [{device: m2, resources: {mig: 1}}]}]
+        allocate {tenant: a, servers: [s1], gpuIds: [1]}
+        replaceGpu {from: U1, to: U2} => GPU_ALREADY_ALLOCATED
+    ",
+    );
+}
+
+#[test]
+fn it_follows_its_gpu_to_another_server() {
+    check("
+        allocate {tenant: a, want: {resources: {mig: 1}}}
+        list {name: s2, devices: [{gpuId: 1, uuid: U1, devices: [{name: slice, kind: mig, resources: {mig: 1}}]}]}
+        allocations => [{holds: [{server: s2, device: slice}]}]
+    ");
+}
+
+#[test]
+fn a_repair_releases_it() {
+    check(
+        "
+        allocate {tenant: a, want: {resources: {mig: 1}}}
+        report {sees: [gpuShares], tenants: []}
+        repair {kind: missing, action: release} => {holds: [{device: m1}]}
+        findings => []
+    ",
+    );
+}
+
+#[test]
+fn a_gpu_that_is_held_whole_may_be_used_in_parts() {
+    check(
+        "
+        allocate {tenant: a, servers: [s1], gpuIds: [1]}
+        report {sees: [mig], tenants: [{name: a, holds: [{server: s1, device: m1, resources: {mig: 1}}]}]}
+        findings => []
+        allocate {tenant: a, servers: [s1]}
+        report {sees: [mig], tenants: []}
+        findings => []
+    ",
+    );
+}
