@@ -4,6 +4,8 @@ pub const BODY_BYTES: usize = 64 << 20;
 pub const BATCH_COMMANDS: usize = 10_000;
 /// An event as JSON. A larger effect is several events of one entry.
 pub const EVENT_BYTES: usize = 256 << 10;
+/// A dry run shows no more events than this.
+pub const DRY_RUN_EVENTS: usize = 1000;
 
 pub const DEFAULT_PAGE_ITEMS: usize = 100;
 pub const PAGE_ITEMS: usize = 10_000;

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantArray};
 
 use crate::command::fields;
 use crate::{
@@ -40,6 +41,8 @@ fields! {
         label: Option<String>,
         /// The `state` of the items.
         state: Option<String>,
+        /// Only devices in this condition, whether or not they are held.
+        health: Option<Health>,
         kind: Option<FindingKind>,
         plane: Option<Plane>,
         uuid: Option<Name>,
@@ -82,6 +85,19 @@ pub enum Format {
 pub enum Order {
     Oldest,
     Newest,
+}
+
+/// A device may be in several of these, but one that is `healthy` is in no other.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, EnumString, VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Health {
+    Healthy,
+    Unhealthy,
+    Quarantined,
+    Absent,
 }
 
 /// A point in the ledger's past.

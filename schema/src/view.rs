@@ -1,5 +1,6 @@
 //! What reads answer with.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
@@ -91,6 +92,13 @@ pub enum FindingState {
     Pending,
 }
 
+impl FindingState {
+    /// What findings are sorted by: the worst has the least.
+    pub fn rank(self, kind: FindingKind, size: u64) -> impl Ord {
+        (!kind.is_alarm(), self, kind, Reverse(size))
+    }
+}
+
 /// Why a GPU that is free on paper cannot be granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "camelCase")]
@@ -122,7 +130,10 @@ views! {
         withheld_gpus: u64,
         /// Those that nobody holds.
         unhealthy_gpus: u64,
+        /// Those that nobody holds.
         quarantined_gpus: u64,
+        /// The part of `heldGpus` that is in quarantine.
+        held_quarantined_gpus: u64,
         created_at: Time,
     }
 
@@ -191,6 +202,9 @@ views! {
         /// Whether it is unhealthy or absent, which the `state` of a held GPU does not tell.
         #[serde(default, skip_serializing_if = "is_default")]
         faulty: bool,
+        /// Whether it is in quarantine, which the `state` of a held GPU does not tell either.
+        #[serde(default, skip_serializing_if = "is_default")]
+        quarantined: bool,
         /// The planes on which it is held whole.
         #[serde(default, skip_serializing_if = "is_default")]
         planes: Planes,

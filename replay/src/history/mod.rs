@@ -1,6 +1,7 @@
 //! The events that a caller may see and a query's filters keep.
 
 mod allocation;
+mod closures;
 mod server;
 mod tenant;
 mod unit;
@@ -13,6 +14,7 @@ use gpuledger_engine::{Events, Ledger};
 use gpuledger_schema::{Caller, Event, EventView, FabricName, Order, Query, Refusal, Seq, Time, json_len};
 use gpuledger_store::{Error, Store};
 
+use self::closures::WithClosures;
 use self::server::ServerFilter;
 use self::tenant::TenantFilter;
 pub(crate) use self::tenant::created_with_id;
@@ -72,8 +74,11 @@ impl Past {
         let identities =
             query.uuid.clone().map(Identity::Uuid).into_iter().chain(query.guid.map(Identity::Guid));
         let mut filters = Vec::<Box<dyn Filter>>::new();
-        filters.extend(identities.map(|identity| Box::new(UnitFilter::new(identity)) as _));
-        filters.extend(query.server.clone().map(|server| Box::new(ServerFilter::new(server)) as _));
+        filters
+            .extend(identities.map(|identity| Box::new(WithClosures::new(UnitFilter::new(identity))) as _));
+        filters.extend(
+            query.server.clone().map(|server| Box::new(WithClosures::new(ServerFilter::new(server))) as _),
+        );
         if let Some(tenant) = query.tenant.as_ref().or(caller.tenant.as_ref().map(|own| &own.name)) {
             filters.push(Box::new(TenantFilter::new(&self.ledger, tenant)?));
         }

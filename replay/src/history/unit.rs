@@ -58,6 +58,8 @@ struct Spot {
     is_present: bool,
     /// The device, then those above it.
     lineage: Vec<(DeviceIndex, Name)>,
+    /// The device and those below it.
+    parts: Vec<Name>,
 }
 
 impl UnitFilter {
@@ -100,7 +102,8 @@ impl UnitFilter {
             _ => event.holds().iter().any(|hold| {
                 // A dedicated server takes in the GPUs that are added to it later.
                 let is_dedicated = hold.server == *server && hold.attachment == Some(Attachment::Dedicated);
-                let is_drawn_on = hold.server == *server && hold.device.as_ref() == Some(name);
+                let is_drawn_on = hold.server == *server
+                    && hold.device.as_ref().is_some_and(|device| spot.parts.contains(device));
                 has_unit(&hold.server, hold.plane, &hold.gpu_ids, &hold.absent_gpus)
                     || (is_drawn_on && !(is_port && spot.is_gpu))
                     || (is_dedicated && spot.is_present && !is_port)
@@ -200,15 +203,17 @@ fn described(event: &Event) -> &[DeviceFacts] {
 }
 
 fn spot(devices: &Devices, own: &DeviceFacts) -> Spot {
-    let lineage = std::iter::successors(Some(own), |child| devices.get(&child.parent?));
+    let lineage = |device| {
+        std::iter::successors(Some(device), |child: &&DeviceFacts| devices.get(&child.parent?))
+            .take(limits::DEVICE_LEVELS)
+    };
+    let parts = devices.values().filter(|device| lineage(device).any(|above| above.index == own.index));
     Spot {
         slot: own.gpu_id,
         uuid: own.uuid.clone(),
         is_gpu: own.is_gpu(),
         is_present: !own.absent,
-        lineage: lineage
-            .take(limits::DEVICE_LEVELS)
-            .map(|device| (device.index, device.name.clone()))
-            .collect(),
+        lineage: lineage(own).map(|device| (device.index, device.name.clone())).collect(),
+        parts: parts.map(|part| part.name.clone()).collect(),
     }
 }

@@ -2,7 +2,7 @@
 
 use bincode::config::standard;
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Attachment, Event, GpuId, Guid, Name, Seq, ServerName, TenantName};
+use gpuledger_schema::{Attachment, Event, FindingId, GpuId, Guid, Name, Seq, ServerName, TenantName};
 
 /// It leaves out the fabric, which readers check on the event itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Encode)]
@@ -18,6 +18,9 @@ pub(crate) enum Key {
     Guid(Guid),
     /// Each description of a server that has it.
     Alias(ServerName),
+    /// The findings that open or change on the server.
+    Disputes(ServerName),
+    Closure(FindingId),
 }
 
 impl Key {
@@ -37,6 +40,10 @@ impl Key {
                     device.port_guid.map(Self::Guid).into_iter().for_each(&mut visit);
                 }
             }
+            Event::FindingOpened(_) | Event::FindingRevised(_) => {
+                event.each_server(|server| visit(Self::Disputes(server.clone())));
+            }
+            Event::FindingClosed(closure) => visit(Self::Closure(closure.finding)),
             _ => {}
         }
     }

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::postings::{Key, encode};
 
 /// Changes with the keys, the postings, or what they are made from.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Encode)]
 pub(super) enum Row<'a> {

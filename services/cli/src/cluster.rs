@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use gpuledger_engine::{ClusterStatus, NodeStatus, init_cluster};
-use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::Context;
@@ -62,7 +61,7 @@ impl Init {
         let Some(nats) = self.nats.connect().await? else {
             bail!(Usage("name the NATS servers with --nats".into()));
         };
-        let bar = ProgressBar::no_length();
+        let bar = output::progress("copying {wide_bar} {human_pos}/{human_len} records", None);
         let shown = bar.clone();
         let progress = move |copied, records| {
             shown.set_length(records);

@@ -32,8 +32,11 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> Exit {
     if error.is::<ClosedPipe>() {
         return Exit::Done;
     }
-    output::note(format_args!("error: {error:#}"));
-    if let Some(problem) = error.downcast_ref::<Problem>() {
+    let (message, problem) = (format!("error: {error:#}"), error.downcast_ref::<Problem>());
+    // Any other refusal is about the JSON that was sent, and keeps its terms.
+    let is_advice = problem.is_some_and(|problem| problem.code.is_by_state());
+    output::note(if is_advice { output::as_typed(&message) } else { message });
+    if let Some(problem) = problem {
         output::reasons(&problem.reasons);
         if json {
             // The refusal matters more than a failure to print it.

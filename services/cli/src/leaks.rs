@@ -1,7 +1,5 @@
 //! `leaks`: the operator's first screen.
 
-use std::cmp::Reverse;
-
 use anyhow::Result;
 use clap::Args;
 use gpuledger_schema::*;
@@ -40,6 +38,9 @@ struct Item {
     finding: FindingView,
     /// The command that repairs it.
     repair: Option<String>,
+    /// When its source last looked.
+    #[serde(skip)]
+    observed_at: Option<Time>,
 }
 
 #[derive(Default, Serialize)]
@@ -79,16 +80,19 @@ impl Leaks {
                 }
                 findings => findings?,
             };
+            let sources = client.list::<SourceView>(&["fabrics", fabric, "sources"], &Query::new()).await?;
             for finding in findings.items {
                 let is_open = finding.state == FindingState::Open;
                 screen.alarms += usize::from(is_open && finding.kind.is_alarm());
                 screen.pending += usize::from(!is_open);
                 if is_open || self.pending {
                     let repair = repair(context, fabric, &finding);
-                    screen.items.push(Item { fabric: fabric.clone(), finding, repair });
+                    let source =
+                        sources.items.iter().find(|source| finding.source.as_ref() == Some(&source.name));
+                    let observed_at = source.map(|source| source.observed_at);
+                    screen.items.push(Item { fabric: fabric.clone(), finding, repair, observed_at });
                 }
             }
-            let sources = client.list::<SourceView>(&["fabrics", fabric, "sources"], &Query::new()).await?;
             if sources.items.iter().all(|source| source.sees.is_empty()) {
                 screen.unwatched.push(fabric.clone());
             }
@@ -100,7 +104,7 @@ impl Leaks {
             return Err(error);
         }
         screen.items.sort_by_key(|Item { finding, .. }| {
-            (finding.state, finding.kind, Reverse(finding.size), finding.since)
+            (finding.state.rank(finding.kind, finding.size), finding.since)
         });
         Ok(screen)
     }
@@ -124,7 +128,7 @@ impl Screen {
         for (number, item) in (1..).zip(&self.items) {
             if let (Some(repair), Some(evidence)) = (&item.repair, &item.finding.evidence) {
                 // Neither line has a name that a tenant or source chose, so both are safe to paste.
-                output::line(format_args!("# {number}: {}", advice(item.finding.kind, evidence)))?;
+                output::line(format_args!("# {number}: {}", advice(item, evidence)))?;
                 output::line(repair)?;
                 output::line("")?;
             }
@@ -185,8 +189,14 @@ fn units(evidence: &FindingEvidence) -> String {
 }
 
 /// What the printed repair does, and what else could be done.
-fn advice(kind: FindingKind, evidence: &FindingEvidence) -> String {
+fn advice(item: &Item, evidence: &FindingEvidence) -> String {
     let effect = match (evidence.actions.first(), &evidence.reclaim) {
+        (Some(Repair::Reclaim), Some(reclaim)) if item.observed_at < Some(reclaim.requested_at) => {
+            format!(
+                "asked {} ago to let go, and waiting for the source's next report",
+                age(reclaim.requested_at)
+            )
+        }
         (Some(Repair::Reclaim), Some(reclaim)) => {
             format!(
                 "asked {} ago to let go, and the source still shows it; ask again",
@@ -197,7 +207,9 @@ fn advice(kind: FindingKind, evidence: &FindingEvidence) -> String {
         (Some(Repair::Adopt), _) => "grant the tenant what the source shows".to_owned(),
         (Some(Repair::Release), _) => "if the tenant is done with them, end these holds".to_owned(),
         (Some(Repair::Accept), _) => "if the source is right, apply the report that was set aside".to_owned(),
-        _ if kind == FindingKind::StaleSource => "restart the source, or stop waiting for it".to_owned(),
+        _ if item.finding.kind == FindingKind::StaleSource => {
+            "restart the source, or stop waiting for it".to_owned()
+        }
         _ => "close it, and free what it withholds".to_owned(),
     };
     match evidence.actions.iter().skip(1).join(", ") {

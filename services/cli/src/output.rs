@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::Result;
 use comfy_table::presets::NOTHING;
 use gpuledger_schema::{Reasons, Time};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -42,7 +44,34 @@ pub(crate) fn note(text: impl Display) {
 }
 
 pub(crate) fn warnings(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    warnings.iter().for_each(|warning| note(format_args!("warning: {}", as_typed(warning))));
+}
+
+/// The ledger's advice names commands and fields as the API does. This names them as they are typed here.
+pub(crate) fn as_typed(advice: &str) -> String {
+    const TERMS: [(&str, &str); 9] = [
+        ("createFabric", "`gpuledger fabric create`"),
+        ("updateFabric", "`gpuledger fabric update`"),
+        ("createTenant", "`gpuledger tenant create`"),
+        ("updateTenant", "`gpuledger tenant update`"),
+        ("forgetSource", "`gpuledger forget-source`"),
+        ("maxGpusAllowed", "--max-gpus"),
+        ("serverCount", "--server-count"),
+        ("all: true", "--all"),
+        ("use force", "use --force"),
+    ];
+    TERMS.iter().fold(advice.to_owned(), |advice, (term, typed)| advice.replace(term, typed))
+}
+
+/// It is drawn only on a terminal, and leaves no trace once it is dropped.
+pub(crate) fn progress(template: &str, length: Option<u64>) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is well formed");
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar
 }
 
 pub(crate) fn reasons(reasons: &Reasons) {

@@ -50,6 +50,7 @@ columns! {
         "WITHHELD" => fabric.withheld_gpus,
         "UNHEALTHY" => fabric.unhealthy_gpus,
         "QUARANTINED" => fabric.quarantined_gpus,
+        "HELD-QUARANTINED" => fabric.held_quarantined_gpus,
     }
 
     ServerView: |server| {
@@ -65,6 +66,7 @@ columns! {
     SlotView: |slot| {
         "GPU" => slot.gpu_id,
         "STATE" => slot.state,
+        "HEALTH" => health(!slot.faulty, slot.quarantined),
         "TENANT" => optional(&slot.tenant),
         "PLANES" => list(slot.planes.iter()),
     }

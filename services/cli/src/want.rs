@@ -9,7 +9,7 @@ use crate::parse;
 #[derive(Args)]
 #[command(next_help_heading = "Shape, which must fit on one server")]
 pub(crate) struct WantArgs {
-    /// Whole GPUs
+    /// Whole GPUs on each server
     #[arg(long, value_name = "COUNT")]
     gpus: Option<u16>,
     /// Families (A100) or boards (A100-80GB-SXM) that will do

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_schema::{
     Action, Answer, Caller, Checked, Code, CommandEntry, Decided, Event, Hold, Outcome, Problem, Reply, Seq,
-    SyncSummary, Time,
+    SyncSummary, Time, limits,
 };
 
 use crate::state::Fabric;
 use crate::{Need, State, permit};
-
-const DRY_RUN_EVENTS: usize = 1000;
 
 impl State {
     /// Answers a command whose id was first recorded as `first`, after which the log stood at `seq`.
@@ -32,7 +30,15 @@ impl State {
         let fabric = self.fabrics.get(&command.fabric).map(|fabric| &**fabric);
         let mut answer = answer(fabric, now, caller, command, first, seq);
         match &mut answer {
-            Answer::Done(reply) => reply.replayed = true,
+            Answer::Done(reply) => {
+                reply.replayed = true;
+                let has_ended = |id: &_| fabric.is_some_and(|fabric| !fabric.allocations.contains_key(id));
+                if let Some(id) = reply.allocation.filter(has_ended) {
+                    reply
+                        .warnings
+                        .push(format!("allocation {id} has ended since; a new grant needs a new id"));
+                }
+            }
             Answer::Refused(problem) => {
                 problem.replayed = true;
                 problem.detail += " (this is the first answer to this id: a new attempt needs a new id)";
@@ -106,7 +112,7 @@ pub(crate) fn answer(
     if command.dry_run {
         let visible =
             entry.events.iter().filter(|event| crate::may_see(caller, &entry.fabric, Seq::MAX, event));
-        reply.events = visible.take(DRY_RUN_EVENTS).cloned().collect();
+        reply.events = visible.take(limits::DRY_RUN_EVENTS).cloned().collect();
     }
     Answer::Done(reply)
 }

@@ -131,8 +131,11 @@ fn announce(context: &Context, data: &Path, revived: &Revived) -> Result<()> {
     if context.json {
         output::json(revived)?;
     } else {
-        let serve = format!("gpuledger serve --data {}", output::shell_word(&data.to_string_lossy()));
-        output::line(format_args!("the ledger is ready; start it with `{serve}`"))?;
+        let data = output::shell_word(&data.to_string_lossy()).into_owned();
+        output::line(format_args!("the ledger is ready; start it with `gpuledger serve --data {data}`"))?;
+        output::line(format_args!(
+            "clients on this machine find it, and its new admin token, with GPULEDGER_DATA={data}"
+        ))?;
         show::facts([("head", place(head)), ("hash", head.hash.clone()), ("new epoch", epoch.to_string())])?;
     }
     output::note(

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use gpuledger_schema::{EventView, FabricName, Guid, Name, Order, Page, Query, ServerName, TenantName, Time};
+use serde::de::IgnoredAny;
 
+use crate::client::Client;
 use crate::{Context, output, parse, show};
 
 /// Show all that happened to one tenant, server, GPU or port
@@ -49,7 +51,16 @@ impl History {
         let order = Some(Order::Newest);
         let query =
             Query { tenant, server, uuid, guid, fabric, from, to, limit: last, order, ..Query::new() };
-        let mut page: Page<EventView> = context.client()?.list(&["events"], &query).await?;
+        let client = context.client()?;
+        let mut page: Page<EventView> = client.list(&["events"], &query).await?;
+        // Whatever existed once has events, so with none at all a name is likely mistyped.
+        if page.items.is_empty() && from.or(to).is_none() {
+            match (&query.server, &query.tenant) {
+                (Some(server), None) => check_known(&client, &query, "servers", server).await?,
+                (None, Some(tenant)) => check_known(&client, &query, "tenants", tenant).await?,
+                _ => {}
+            }
+        }
         page.items.reverse();
         if context.json {
             return output::json(&Page { next: None, ..page });
@@ -62,4 +73,20 @@ impl History {
         }
         show::rows(&page.items)
     }
+}
+
+/// Passes on the ledger's refusal, with its near name, unless one of the query's fabrics has this one.
+async fn check_known(client: &Client, query: &Query, list: &str, name: &str) -> Result<()> {
+    let fabrics = match &query.fabric {
+        Some(fabric) => vec![fabric.clone()],
+        None => client.fabrics(&Query::new()).await?,
+    };
+    let mut known = Ok(());
+    for fabric in &fabrics {
+        known = client.get(&["fabrics", fabric, list, name], &Query::new()).await.map(|IgnoredAny| ());
+        if known.is_ok() {
+            break;
+        }
+    }
+    known
 }

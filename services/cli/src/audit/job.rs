@@ -10,24 +10,23 @@ use futures_util::TryStreamExt;
 use gpuledger_replay::{Error, Progress, Update};
 use gpuledger_schema::Problem;
 use gpuledger_store::Store;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use reqwest::Method;
 use reqwest::header::ACCEPT;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::Context;
+use crate::{Context, output};
 
-/// It is drawn only on a terminal, and leaves no trace.
 pub(super) struct Bar(ProgressBar);
 
 impl Bar {
     pub(super) fn new(doing: &'static str) -> Self {
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} events, {eta} left");
-        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        Self(bar.with_message(doing).with_finish(ProgressFinish::AndClear))
+        Self(
+            output::progress("{msg} {wide_bar} {human_pos}/{human_len} events, {eta} left", None)
+                .with_message(doing),
+        )
     }
 
     pub(super) fn show(&self, Progress { done, total }: Progress) {

@@ -61,13 +61,14 @@ impl Usage {
         let path = ["fabrics", &self.fabric.resolve(&client).await?, "usage"];
         let page: Page<UsageView> = client.list(&path, &query).await?;
 
+        let now = Time::now();
         let local = |time: Time| {
             Timestamp::from(time).to_zoned_datetime(self.zone.clone()).strftime("%F %T").to_string()
         };
         output::note(format_args!(
             "from {} to {}, in the time zone {}",
             from.map_or("the start".into(), local),
-            to.filter(|&to| to <= Time::now()).map_or("now".into(), local),
+            to.filter(|&to| to <= now || from > Some(now)).map_or("now".into(), local),
             self.zone.iana_name().unwrap_or("UTC"),
         ));
         if context.json {

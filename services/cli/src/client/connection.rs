@@ -39,15 +39,20 @@ pub(crate) struct Connection {
     retry_for: u32,
 }
 
+struct Token {
+    secret: String,
+    file: Option<PathBuf>,
+}
+
 impl Connection {
     pub(crate) fn open(&self) -> Result<Client> {
         let url = self.url.clone().map_or_else(local_url, Ok)?;
         let token = match (&self.token_file, variable("GPULEDGER_TOKEN")) {
             (Some(file), _) => read_token(file)?,
-            (None, Some(token)) => token,
+            (None, Some(secret)) => Token { secret, file: None },
             (None, None) => local_token(&url)?,
         };
-        self.open_as(url, &token)
+        self.open_as(url, token)
     }
 
     /// The flags that another command needs, beyond the environment, to reach the same ledger.
@@ -68,8 +73,8 @@ impl Connection {
         flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 
-    fn open_as(&self, url: Url, token: &str) -> Result<Client> {
-        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+    fn open_as(&self, url: Url, token: Token) -> Result<Client> {
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.secret.trim()))
             .context("the token has a character that no token has")?;
         bearer.set_sensitive(true);
         let mut http = reqwest::Client::builder()
@@ -89,7 +94,8 @@ impl Connection {
             ensure!(!authorities.is_empty(), "{} holds no PEM certificate", file.display());
             http = http.tls_certs_merge(authorities);
         }
-        Ok(Client { http: http.build()?, url, retry_for: Duration::from_secs(self.retry_for.into()) })
+        let retry_for = Duration::from_secs(self.retry_for.into());
+        Ok(Client { http: http.build()?, url, retry_for, token_file: token.file })
     }
 }
 
@@ -124,16 +130,19 @@ fn is_loopback(url: &Url) -> bool {
 
 /// The admin token of this machine's ledger, which goes to that ledger alone: even another loopback port
 /// may be a tunnel to anywhere.
-fn local_token(url: &Url) -> Result<String> {
+fn local_token(url: &Url) -> Result<Token> {
     let local = local_url()?;
     let is_ours = url.origin() == local.origin() || is_loopback(url) && url.port() == local.port();
     ensure!(is_ours, "set GPULEDGER_TOKEN to a token of the ledger at {url}");
     let file = local_file("admin.token");
-    variable("GPULEDGER_ADMIN_TOKEN").map_or_else(|| read_token(&file), Ok).context(
-        "no token: set GPULEDGER_URL and GPULEDGER_TOKEN, or start a ledger here with `gpuledger serve`",
-    )
+    variable("GPULEDGER_ADMIN_TOKEN")
+        .map_or_else(|| read_token(&file), |secret| Ok(Token { secret, file: None }))
+        .context(
+            "no token: set GPULEDGER_URL and GPULEDGER_TOKEN, or start a ledger here with `gpuledger serve`",
+        )
 }
 
-fn read_token(file: &Path) -> Result<String> {
-    fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
+fn read_token(file: &Path) -> Result<Token> {
+    let secret = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(Token { secret, file: Some(file.to_owned()) })
 }

@@ -2,13 +2,14 @@
 
 mod connection;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 pub(crate) use connection::*;
 use gpuledger_schema::{
-    Answer, Command, CommandId, FabricName, FabricView, Page, Problem, Query, Reply, limits,
+    Answer, Code, Command, CommandId, FabricName, FabricView, Page, Problem, Query, Reply, limits,
 };
 use itertools::Itertools;
 use reqwest::header::RETRY_AFTER;
@@ -29,6 +30,7 @@ pub(crate) struct Client {
     http: reqwest::Client,
     url: Url,
     retry_for: Duration,
+    token_file: Option<PathBuf>,
 }
 
 /// Why one attempt failed.
@@ -63,7 +65,19 @@ impl Client {
 
     /// Sends a request once, and leaves the body of a success to be read as a stream.
     pub(crate) async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
-        attempt(request).await.map_err(|(Setback::Passing(error, _) | Setback::Final(error))| error)
+        attempt(request)
+            .await
+            .map_err(|(Setback::Passing(error, _) | Setback::Final(error))| self.trace_token(error))
+    }
+
+    /// The file may be another ledger's, as after a restore into a new folder.
+    fn trace_token(&self, error: anyhow::Error) -> anyhow::Error {
+        match (&self.token_file, error.downcast_ref::<Problem>()) {
+            (Some(file), Some(Problem { code: Code::Unauthorized, .. })) => {
+                error.context(format!("with the token in {}", file.display()))
+            }
+            _ => error,
+        }
     }
 
     /// The same, with retries, for a request that is safe to repeat.
@@ -145,7 +159,7 @@ impl Client {
             let copy = request.try_clone().context("the request cannot be built")?;
             let (error, asked) = match attempt(copy).await {
                 Ok(answer) => return Ok(answer),
-                Err(Setback::Final(error)) => return Err(error),
+                Err(Setback::Final(error)) => return Err(self.trace_token(error)),
                 Err(Setback::Passing(error, asked)) => (error, asked),
             };
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.retry_for);

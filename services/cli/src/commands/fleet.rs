@@ -1,10 +1,10 @@
 //! Looking after the hardware and the findings.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use gpuledger_schema::{
-    Action, FindingId, ForgetSource, GpuIds, Name, Quarantine, Repair, ReplaceGpu, Resolve, Retire,
-    ServerName,
+    Action, DeviceView, FindingId, ForgetSource, GpuIds, Name, Quarantine, Query, Repair, ReplaceGpu,
+    Resolve, Retire, ServerName,
 };
 use strum::VariantArray;
 
@@ -34,7 +34,9 @@ Example:
         to: Addressed,
     },
     /// Keep a server, GPUs or a device from being granted; holds stay
-    #[command(after_help = "Example:\n  gpuledger quarantine --server hgx-01 --gpu-ids 3 --reason 'Xid 79'")]
+    #[command(after_help = "Examples:
+  gpuledger quarantine --server hgx-01 --gpu-ids 3 --reason 'Xid 79'
+  gpuledger quarantine --uuid GPU-7f3a1c52")]
     Quarantine(QuarantineArgs),
     /// Lift a quarantine
     #[command(after_help = "Example:\n  gpuledger unquarantine --server hgx-01 --gpu-ids 3")]
@@ -79,8 +81,11 @@ Example:
 #[derive(Args)]
 pub(crate) struct QuarantineArgs {
     /// The whole server, unless --gpu-ids or --device is given
-    #[arg(long, short)]
-    server: ServerName,
+    #[arg(long, short, required_unless_present = "uuid")]
+    server: Option<ServerName>,
+    /// The GPU with this UUID, wherever it is
+    #[arg(long, conflicts_with_all = ["server", "gpu_ids", "device"])]
+    uuid: Option<Name>,
     /// These of its GPUs, such as 1-4,7
     #[arg(long, value_name = "SLOTS", value_parser = parse::gpu_ids, conflicts_with = "device")]
     gpu_ids: Option<GpuIds>,
@@ -92,9 +97,19 @@ pub(crate) struct QuarantineArgs {
 }
 
 impl QuarantineArgs {
-    fn into_action(self, action: fn(Quarantine) -> Action) -> (Addressed, Action) {
-        let Self { server, gpu_ids, device, to } = self;
-        (to, action(Quarantine { server, gpu_ids, device }))
+    async fn into_action(
+        self,
+        context: &Context,
+        action: fn(Quarantine) -> Action,
+    ) -> Result<(Addressed, Action)> {
+        let Self { mut server, uuid, gpu_ids, device, to } = self;
+        if uuid.is_some() {
+            let (client, query) = (context.client()?, Query { uuid: uuid.clone(), ..Query::new() });
+            let path = ["fabrics", &to.fabric.resolve(&client).await?, "devices"];
+            server = client.list::<DeviceView>(&path, &query).await?.items.pop().map(|gpu| gpu.server);
+        }
+        let server = server.context("no GPU has that UUID; sync it as inventory first")?;
+        Ok((to, action(Quarantine { server, gpu_ids, device: uuid.or(device) })))
     }
 }
 
@@ -104,8 +119,8 @@ impl Command {
             Self::Resolve { finding, revision, action, to } => {
                 (to, Action::Resolve(Resolve { finding, revision, action }))
             }
-            Self::Quarantine(args) => args.into_action(Action::Quarantine),
-            Self::Unquarantine(args) => args.into_action(Action::Unquarantine),
+            Self::Quarantine(args) => args.into_action(context, Action::Quarantine).await?,
+            Self::Unquarantine(args) => args.into_action(context, Action::Unquarantine).await?,
             Self::ReplaceGpu { from, replacement, to } => {
                 (to, Action::ReplaceGpu(ReplaceGpu::new(from, replacement)))
             }

@@ -56,6 +56,7 @@ pub(crate) enum Command {
     /// List the GPUs and other devices
     #[command(after_help = "Examples:
   gpuledger devices --state withheld
+  gpuledger devices --health quarantined
   gpuledger devices --server hgx-01 --at '2027-01-05 03:12'")]
     Devices {
         #[command(flatten)]
@@ -63,6 +64,9 @@ pub(crate) enum Command {
         /// Only the GPU with this UUID
         #[arg(long)]
         uuid: Option<Name>,
+        /// Only in this condition, whether or not they are held
+        #[arg(long, value_parser = parse::one_of(Health::VARIANTS))]
+        health: Option<Health>,
         #[command(flatten)]
         of: InFabric,
     },
@@ -139,7 +143,7 @@ pub(crate) struct Units {
     /// Only this tenant's
     #[arg(long, short)]
     tenant: Option<TenantName>,
-    /// Only in this state
+    /// Only in this state; one that is held is `held`, whatever its health
     #[arg(long, value_parser = parse::one_of(UnitState::VARIANTS))]
     state: Option<UnitState>,
 }
@@ -252,8 +256,8 @@ impl Command {
             Self::Servers { name, tenant, label, of } => {
                 of.list_or_one::<ServerView>(context, "servers", name, Query { tenant, label, ..any }).await
             }
-            Self::Devices { units, uuid, of } => {
-                of.list::<DeviceView>(context, "devices", Query { uuid, ..units.into_query() }).await
+            Self::Devices { units, uuid, health, of } => {
+                of.list::<DeviceView>(context, "devices", Query { uuid, health, ..units.into_query() }).await
             }
             Self::Ports { units, plane, guid, of } => {
                 of.list::<PortView>(context, "ports", Query { plane, guid, ..units.into_query() }).await

@@ -1,12 +1,15 @@
 //! How to reach NATS.
 
-use std::fs;
+use std::future::ready;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
+use std::{fs, mem};
 
 use anyhow::{Context, Result};
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use clap::Args;
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use tracing::{info, warn};
 
@@ -60,6 +63,22 @@ impl NatsArgs {
                 .context("--nats has a URL without a host")?;
             servers.push(ServerAddr::from_url(url)?);
         }
+        let addresses = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).join(",");
+        let last = Mutex::new(String::new());
+        options = options.event_callback(move |event| {
+            // Each attempt to reconnect fails alike, so only a change is logged.
+            let text = event.to_string();
+            let is_new = last.lock().is_ok_and(|mut last| mem::replace(&mut *last, text.clone()) != text);
+            match event {
+                Event::Connected => info!("connected to NATS"),
+                Event::ClientError(cause) if is_new => {
+                    warn!(addresses, %cause, "cannot connect to NATS; retrying")
+                }
+                event if is_new => warn!(addresses, %event, "NATS"),
+                _ => {}
+            }
+            ready(())
+        });
         Ok(Some(options.connect(servers).await?))
     }
 
@@ -71,11 +90,7 @@ impl NatsArgs {
             .reconnect_delay_callback(|attempts| {
                 Duration::from_millis(100 * attempts.saturating_sub(1).min(20) as u64)
             })
-            .ping_interval(Duration::from_secs(10))
-            .event_callback(async |event| match event {
-                Event::Connected => info!("connected to NATS"),
-                event => warn!(%event, "NATS"),
-            });
+            .ping_interval(Duration::from_secs(10));
         if let Some(file) = &self.nats_creds {
             options = options.credentials(&read(file)?).context("--nats-creds is not a credentials file")?;
         }

@@ -12,8 +12,6 @@ use crate::output::{self, Table, cells};
 use crate::show;
 
 const SHOWN_FINDINGS: usize = 20;
-/// The ledger cuts off the events of a dry run here.
-const DRY_RUN_EVENTS: usize = 1000;
 
 #[derive(Serialize)]
 pub(super) struct Summary<'a> {
@@ -30,15 +28,16 @@ pub(super) struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn new(fields: &'a SyncFields, mut warnings: Vec<String>, mut reply: Reply) -> Self {
+    /// `dating` says how the report got its time, should that be why it is set aside.
+    pub(super) fn new(
+        fields: &'a SyncFields,
+        mut warnings: Vec<String>,
+        dating: Option<&str>,
+        mut reply: Reply,
+    ) -> Self {
         warnings.append(&mut reply.warnings);
-        let oldest = Time::now().minus_seconds(limits::REPORT_AGE_SECONDS);
-        if fields.tenants.is_some() && fields.observed_at.is_some_and(|time| time < oldest) {
-            warnings.push(
-                "holdings were not compared, since the input is over an hour old; if they are current, say \
-                 when they were listed with --observed-at, as in --observed-at now"
-                    .into(),
-            );
+        if reply.sync.as_ref().is_some_and(|sync| sync.untimely) {
+            warnings.extend(dating.map(str::to_owned));
         }
         Self {
             source: &fields.source,
@@ -58,7 +57,7 @@ impl<'a> Summary<'a> {
     }
 
     pub(super) fn has_changes(&self) -> bool {
-        SyncSummary { set_aside: false, ..self.changes() } != SyncSummary::default()
+        SyncSummary { set_aside: false, untimely: false, ..self.changes() } != SyncSummary::default()
     }
 
     pub(super) fn exit(&self) -> Exit {
@@ -68,7 +67,9 @@ impl<'a> Summary<'a> {
     /// The sync is done whether or not this works.
     pub(super) async fn add_findings(&mut self, client: &Client, fabric: &FabricName) {
         let query = Query { limit: Some(SHOWN_FINDINGS), min_seq: Some(self.reply.seq), ..Query::new() };
-        if !self.reply.dry_run
+        let matter = self.fields.tenants.is_some() || self.changes().findings_opened > 0;
+        if matter
+            && !self.reply.dry_run
             && let Ok(page) = client.list(&["fabrics", fabric, "findings"], &query).await
         {
             (self.findings, self.has_more_findings) = (Some(page.items), page.next.is_some());
@@ -92,7 +93,13 @@ impl<'a> Summary<'a> {
                 output::line("")?;
                 show::rows(findings)?;
                 let more = if self.has_more_findings { "There are more. " } else { "" };
-                output::line(format_args!("{more}`gpuledger leaks` shows how to repair them."))
+                let next = match findings.iter().any(|finding| finding.state == FindingState::Open) {
+                    true => "`gpuledger leaks` shows how to repair the open ones.",
+                    false => {
+                        "None is open: a lag would explain them, unless a sync after the fabric's grace still shows them."
+                    }
+                };
+                output::line(format_args!("{more}{next}"))
             }
         }
     }
@@ -151,6 +158,10 @@ impl<'a> Summary<'a> {
             }
             table.print()?;
         }
-        if self.reply.events.len() >= DRY_RUN_EVENTS { output::line("There are more.") } else { Ok(()) }
+        if self.reply.events.len() >= limits::DRY_RUN_EVENTS {
+            output::line("There are more.")
+        } else {
+            Ok(())
+        }
     }
 }

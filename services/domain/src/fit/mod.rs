@@ -54,8 +54,8 @@ impl Fabric {
             (count, None) => format!("the shape fits on {found} of the {count} servers asked for"),
         };
         let reasons = search.tally.reasons();
-        if let Some(unknown) = self.unknown_resource(want) {
-            detail += &format!("; {}", unknown.detail);
+        if let Some(incurable) = self.unknown_resource(want).or_else(|| self.too_many_gpus(want)) {
+            detail += &format!("; {incurable}");
         } else if !reasons.is_empty() {
             detail += &format!("; turned down: {}", search.tally.advice().join(", "));
         } else if found > 0 {
@@ -65,12 +65,22 @@ impl Fabric {
     }
 
     /// No release would cure a misspelt name, so the tally's advice would mislead.
-    fn unknown_resource(&self, want: &Want) -> Option<Refusal> {
+    fn unknown_resource(&self, want: &Want) -> Option<String> {
         let mut asked =
             want.resources.keys().chain(want.devices.iter().flat_map(|group| group.resources.keys()));
         let name = asked.find(|&name| !self.resources.contains_key(name))?;
         let known = self.resources.keys().take(256).map(|name| name.as_str());
-        Some(not_found(Code::NoFit, "resource", name, known, "a sync of inventory adds one"))
+        Some(not_found(Code::NoFit, "resource", name, known, "a sync of inventory adds one").detail)
+    }
+
+    /// Nor would one make room for more GPUs than any server has.
+    fn too_many_gpus(&self, want: &Want) -> Option<String> {
+        let most = self.room.builds().map(|(_, build)| build.gpus.len()).max().filter(|&most| most > 0)?;
+        let each = want.gpus.map(u64::from).filter(|&each| each > most)?;
+        let servers = (each * u64::from(want.server_count.unwrap_or(1))).div_ceil(most);
+        Some(format!(
+            "gpus is for each server, and the largest has {most}: ask for {most} with serverCount {servers}"
+        ))
     }
 }
 

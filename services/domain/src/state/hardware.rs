@@ -2,7 +2,7 @@
 
 use bincode::{Decode, Encode};
 use gpuledger_schema::{
-    Condition, DeviceFacts, DeviceIndex, GpuId, GpuIds, Name, Resources, ServerFacts, limits,
+    Condition, DeviceFacts, DeviceIndex, GpuId, GpuIds, Health, Name, Resources, ServerFacts, limits,
 };
 use smallvec::SmallVec;
 
@@ -67,6 +67,15 @@ impl Hardware {
 
     pub(crate) fn faulty(&self) -> DeviceSet {
         &self.unhealthy | &self.absent
+    }
+
+    pub(crate) fn is_in(&self, device: DeviceIndex, health: Health) -> bool {
+        match health {
+            Health::Healthy => !(self.faulty() | &self.quarantined).contains(device),
+            Health::Unhealthy => self.unhealthy.contains(device),
+            Health::Quarantined => self.quarantined.contains(device),
+            Health::Absent => self.absent.contains(device),
+        }
     }
 
     pub(crate) fn present_gpus(&self) -> DeviceSet {

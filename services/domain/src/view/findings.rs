@@ -1,7 +1,5 @@
 //! Findings and sources. Pending findings are derived here, on reading.
 
-use std::cmp::Reverse;
-
 use gpuledger_schema::{
     Counter, DisputedHold, FindingEvidence, FindingId, FindingKind, FindingState, FindingView, Page, Query,
     ReclaimView, Refusal, SourceView, Subject, Time,
@@ -33,9 +31,7 @@ impl Standing<'_> {
 }
 
 fn worst_first(findings: &mut [(Subject, Standing)]) {
-    findings.sort_by_key(|(subject, standing)| {
-        (!subject.kind.is_alarm(), standing.state(), subject.kind, Reverse(standing.size()))
-    });
+    findings.sort_by_key(|(subject, standing)| standing.state().rank(subject.kind, standing.size()));
 }
 
 impl Reader<'_> {

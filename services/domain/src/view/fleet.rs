@@ -10,7 +10,7 @@ use itertools::{Either, Itertools};
 
 use super::{Reader, after, bad_cursor, parse_cursor, parse_state};
 use crate::gate::Gate;
-use crate::state::{DeviceSet, Holding, Lot, Place, Server, Tenant};
+use crate::state::{DeviceSet, Fabric, Holding, Lot, Place, Server, Tenant};
 
 /// A server with what is needed to tell the state of each of its devices.
 struct Survey<'a> {
@@ -72,13 +72,16 @@ impl<'a> Reader<'a> {
             withheld_gpus: 0,
             unhealthy_gpus: 0,
             quarantined_gpus: 0,
+            held_quarantined_gpus: 0,
             created_at: fabric.created_at,
         };
         for server in fabric.servers_in_service() {
-            let (present, mut rest) = (server.hardware.present_gpus().len(), server.vacant());
+            let (present, mut rest) = (server.hardware.present_gpus(), server.vacant());
+            let held = &present - &rest;
             view.servers += 1;
-            view.gpus += present;
-            view.held_gpus += present - rest.len();
+            view.gpus += present.len();
+            view.held_gpus += held.len();
+            view.held_quarantined_gpus += (held & &server.hardware.quarantined).len();
             if rest.is_empty() {
                 continue;
             }
@@ -130,6 +133,7 @@ impl<'a> Reader<'a> {
                 gpu_id,
                 state: survey.state(gpu, None),
                 faulty: hardware.faulty().contains(gpu),
+                quarantined: hardware.quarantined.contains(gpu),
                 tenant: survey.holder(gpu, None).or_else(sharer).and_then(|lot| self.name_of(lot.tenant)),
                 planes: self
                     .fabric
@@ -191,12 +195,16 @@ impl<'a> Reader<'a> {
     }
 
     pub fn devices(&self, query: &Query) -> Result<Page<DeviceView>, Refusal> {
-        let place = query.uuid.as_ref().map(|uuid| self.fabric.uuids.get(uuid).copied());
+        let place = query.uuid.as_ref().map(|uuid| {
+            self.locate(|fabric| fabric.uuids.get(uuid).copied(), |device| device.uuid.is_none())
+        });
         self.units(query, place, &[None], |survey, device, _| self.device_view(survey, device))
     }
 
     pub fn ports(&self, query: &Query) -> Result<Page<PortView>, Refusal> {
-        let place = query.guid.map(|guid| self.fabric.guids.get(&guid).copied());
+        let place = query.guid.map(|guid| {
+            self.locate(|fabric| fabric.guids.get(&guid).copied(), |device| device.port_guid.is_none())
+        });
         let planes = self
             .fabric
             .planes()
@@ -207,6 +215,20 @@ impl<'a> Reader<'a> {
             planes.filter(|&plane| place.is_none() || plane == Plane::Infiniband).map(Some).collect_vec();
         self.units(query, place, &planes, |survey, gpu, plane| {
             self.port_view(survey, gpu, plane.expect("a port has a plane"))
+        })
+    }
+
+    /// Where a UUID or GUID is. In the past, a device that had none yet is taken to have the one it has now.
+    fn locate(
+        &self,
+        place_in: impl Fn(&Fabric) -> Option<Place>,
+        has_none: impl Fn(&DeviceFacts) -> bool,
+    ) -> Option<Place> {
+        place_in(self.fabric).or_else(|| {
+            let present = self.present?;
+            let (server, device) = place_in(present)?;
+            let server = self.fabric.servers.find(&present.servers[server].name)?;
+            has_none(server.hardware.devices.get(usize::from(device))?).then_some((server.ix, device))
         })
     }
 
@@ -239,6 +261,7 @@ impl<'a> Reader<'a> {
                 place.is_none_or(|place| place == Some((server.ix, device)))
                     && own.as_ref().is_none_or(is_tenants)
                     && state.is_none_or(|state| survey.state(device, plane) == state)
+                    && query.health.is_none_or(|health| hardware.is_in(device, health))
                     // A GPU that has lost its slot has ports only while they are held.
                     && plane.is_none_or(|plane| hardware.slotted.contains(device) || survey.held[plane].contains(device))
             };

@@ -21,6 +21,8 @@ pub struct Reader<'a> {
     now: Time,
     /// The tenant to which the caller is confined.
     pub(crate) own: Option<&'a Tenant>,
+    /// The same fabric as it is now, if this is its past.
+    present: Option<&'a Fabric>,
 }
 
 impl State {
@@ -39,11 +41,29 @@ impl State {
                 .tenants
                 .find(&scope.name)
                 .filter(|own| own.profile().is_some_and(|profile| profile.tenant_id == scope.id));
-            own.ok_or_else(|| {
-                Code::TenantNotFound.because(format!("tenant {} did not exist at that moment", scope.name))
-            })
+            own.ok_or_else(|| not_then(&scope.name))
         });
-        Ok(Reader { state: self, fabric, now, own: own.transpose()? })
+        Ok(Reader { state: self, fabric, now, own: own.transpose()?, present: None })
+    }
+
+    /// The same for a past state, with what the present knows in hindsight.
+    pub fn read_past<'a>(
+        &'a self,
+        then: Time,
+        caller: &'a Caller,
+        fabric: &FabricName,
+        present: &'a State,
+    ) -> Result<Reader<'a>, Refusal> {
+        permit(caller, Need::Read(Some(fabric)))?;
+        let present = present.fabric(fabric, caller)?;
+        if !self.fabrics.contains_key(fabric) {
+            let detail = format!(
+                "fabric {fabric} did not exist at that moment; it was created at {}",
+                present.created_at
+            );
+            return Err(Code::FabricNotFound.because(detail));
+        }
+        Ok(Reader { present: Some(present), ..self.read(then, caller, fabric)? })
     }
 
     pub fn fabrics(&self, now: Time, caller: &Caller, query: &Query) -> Result<Page<FabricView>, Refusal> {
@@ -87,8 +107,15 @@ impl<'a> Reader<'a> {
         match self.own {
             Some(own) if *own.name == *name => Ok(own),
             Some(own) => Err(Code::Forbidden.because(format!("this token sees only tenant {}", own.name))),
-            None => self.fabric.tenants.find(name).map_or_else(|| self.fabric.tenant(name), Ok),
+            None => self.fabric.tenants.find(name).map_or_else(|| self.live_tenant(name), Ok),
         }
+    }
+
+    fn live_tenant(&self, name: &str) -> Result<&'a Tenant, Refusal> {
+        self.fabric.tenant(name).map_err(|unknown| match self.present {
+            Some(present) if present.tenants.find(name).is_some() => not_then(name),
+            _ => unknown,
+        })
     }
 
     fn may_see(&self, tenant: TenantIx) -> bool {
@@ -98,6 +125,10 @@ impl<'a> Reader<'a> {
     fn name_of(&self, tenant: TenantIx) -> Option<TenantName> {
         self.may_see(tenant).then(|| self.fabric.tenants[tenant].name.clone())
     }
+}
+
+fn not_then(tenant: &str) -> Refusal {
+    Code::TenantNotFound.because(format!("tenant {tenant} did not exist at that moment"))
 }
 
 /// Where a list by name goes on.

@@ -35,7 +35,7 @@ impl Reader<'_> {
 
     pub fn tenant(&self, name: &str) -> Result<TenantView, Refusal> {
         self.tenant_row(name)?;
-        Ok(self.tenant_view(self.fabric.tenant(name)?))
+        Ok(self.tenant_view(self.live_tenant(name)?))
     }
 
     fn tenant_view(&self, tenant: &Tenant) -> TenantView {

@@ -64,7 +64,8 @@ fn node(out: &mut Families, app: &App) {
     }
 
     let commits = &metrics.commit_seconds;
-    let mut histogram = out.family("commit_seconds", "histogram", "The time to make one record durable.");
+    let mut histogram =
+        out.family("commit_seconds", "histogram", "The time to make one group of commands durable.");
     for (bound, count) in &commits.buckets {
         histogram.sample("_bucket", &[("le", bound)], count);
     }
@@ -105,6 +106,8 @@ fn fabrics(out: &mut Families, call: &Call) -> Result<(), Refusal> {
         ] {
             out.gauge("gpus", "GPUs by state.").add(&[fabric, ("state", &state)], count);
         }
+        out.gauge("held_quarantined_gpus", "The held GPUs that are in quarantine.")
+            .add(&[fabric], view.held_quarantined_gpus);
 
         let held = all(None, |query| reader.tenants(query), |tenant| tenant.counters)?;
         for &counter in Counter::ALL {

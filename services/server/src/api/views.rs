@@ -38,8 +38,10 @@ pub(super) fn routes() -> Vec<Route> {
             it.fabric()?.server(&it.call.path::<String>("server")?)
         })
         .named("getServer", "One server"),
-        list("/devices", &["server", "tenant", "state", "uuid"], |fabric, query| fabric.devices(query))
-            .named("listDevices", "GPUs and other devices"),
+        list("/devices", &["server", "tenant", "state", "health", "uuid"], |fabric, query| {
+            fabric.devices(query)
+        })
+        .named("listDevices", "GPUs and other devices"),
         list("/ports", &["server", "tenant", "state", "plane", "guid"], |fabric, query| fabric.ports(query))
             .named("listPorts", "East-west ports"),
         list("/allocations", &["tenant"], |fabric, query| fabric.allocations(query))
@@ -74,12 +76,18 @@ pub(crate) struct Viewing<'a> {
     pub(crate) query: &'a Query,
     pub(crate) state: &'a State,
     pub(crate) now: Time,
+    /// The latest state, if that moment is past.
+    present: Option<&'a State>,
 }
 
 impl Viewing<'_> {
     /// The path's `{fabric}`, as the caller may see it.
     pub(crate) fn fabric(&self) -> Result<Reader<'_>, Refusal> {
-        self.state.read(self.now, self.call.caller(), &self.call.path("fabric")?)
+        let (caller, fabric) = (self.call.caller(), &self.call.path("fabric")?);
+        match self.present {
+            Some(present) => self.state.read_past(self.now, caller, fabric, present),
+            None => self.state.read(self.now, caller, fabric),
+        }
     }
 }
 
@@ -139,11 +147,14 @@ pub(crate) async fn answer<T: Serialize>(
     let lane = if query.at.is_some() { Lane::Search } else { lane };
     let json = app.run(lane, move || {
         let (ledger, call, query) = (&call.app.ledger, &call, &query);
-        let show = |state: &State, now| show(&Viewing { call, query, state, now });
+        let show =
+            |state: &State, now, present: Option<&State>| show(&Viewing { call, query, state, now, present });
         let shown = match (query.at, ledger.now()) {
-            (Some(at), _) => call.app.past.state_at(at).and_then(|(state, then)| show(&state, then)),
-            (None, now) if lane == Lane::Inline => ledger.peek(|state| show(state, now)),
-            (None, now) => show(&ledger.state(), now),
+            (Some(at), _) => {
+                call.app.past.state_at(at).and_then(|(state, then)| show(&state, then, Some(&ledger.state())))
+            }
+            (None, now) if lane == Lane::Inline => ledger.peek(|state| show(state, now, None)),
+            (None, now) => show(&ledger.state(), now, None),
         };
         shown.map(|view| to_json(&view))
     });

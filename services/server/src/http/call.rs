@@ -69,8 +69,10 @@ impl Call {
 
     /// The whole body, which may have `most` bytes.
     pub async fn bytes(&mut self, most: usize) -> Result<Bytes, Refusal> {
-        let too_large =
-            || Code::TooLarge.because(format!("a body has at most {} MiB here; split it", most >> 20));
+        let too_large = || {
+            let (size, unit) = if most < 1 << 20 { (most >> 10, "KiB") } else { (most >> 20, "MiB") };
+            Code::TooLarge.because(format!("a body has at most {size} {unit} here; split it"))
+        };
         let body = self.body.get_mut();
         if body.size_hint().lower() > most as u64 {
             return Err(too_large());

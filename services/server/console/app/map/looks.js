@@ -1,4 +1,4 @@
-/** How each GPU looks on the map. Every state has a shape of its own, and a tenant has its initial. */
+/** How each GPU looks on the map. Every state has a shape of its own, and a tenant has a mark. */
 
 import { colour } from "../theme.js";
 import { entries, STATES } from "../words.js";
@@ -9,12 +9,15 @@ const NAMES = {
   shared: "Shared",
   elsewhere: "Held on another plane",
   faulty: "Held and unhealthy",
+  confined: "Held and quarantined",
 };
+/** The held states that have another state's colour, and are picked with it. @type {Record<string, string>} */
+const ALSO = { faulty: "unhealthy", confined: "quarantined" };
 export const TENANT_COLOURS = 12;
 
 /**
  * @typedef {keyof typeof NAMES} CellState
- * @typedef {{state: CellState, colour: string, initial: string, dimmed: boolean}} Look
+ * @typedef {{state: CellState, colour: string, mark: string, dimmed: boolean}} Look
  * @typedef {{value: string, name: string, look: Look, gpus: number}} Tally
  * @typedef {{plane?: Api["Plane"], byTenant: boolean, state?: string, tenant?: string}} Options
  */
@@ -32,6 +35,28 @@ function colourOf(tenant) {
   return name;
 }
 
+/** @type {Map<string, string>} */
+const tenantMarks = new Map();
+/** @type {Set<string>} */
+const takenMarks = new Set();
+
+/**
+ * The number that ends a name, else its initial; if another tenant has that, the first pair of letters that is free.
+ * @param {string} tenant
+ */
+function markOf(tenant) {
+  const known = tenantMarks.get(tenant);
+  if (known !== undefined) return known;
+  const [first = "", ...rest] = tenant;
+  const initial = first.toUpperCase();
+  const number = /\d{1,3}$/.exec(tenant)?.[0];
+  const choices = [...(number ? [number, initial + number] : []), initial, ...rest.map((next) => initial + next)];
+  const mark = choices.find((mark) => !takenMarks.has(mark)) ?? initial;
+  tenantMarks.set(tenant, mark);
+  takenMarks.add(mark);
+  return mark;
+}
+
 export class Looks {
   /** @type {Map<string, Map<CellState, Look>>} */
   #known = new Map();
@@ -44,11 +69,12 @@ export class Looks {
   }
 
   /** @param {Api["SlotView"]} slot @returns {CellState} */
-  stateOf({ state, planes, faulty }) {
+  stateOf({ state, planes, faulty, quarantined }) {
     const { plane } = this.options;
     if (state !== "held") return state;
     if (plane && !(planes ?? ["compute"]).includes(plane)) return "elsewhere";
-    return faulty ? "faulty" : planes ? "held" : "shared";
+    if (faulty || quarantined) return faulty ? "faulty" : "confined";
+    return planes ? "held" : "shared";
   }
 
   /** @param {Api["SlotView"]} slot */
@@ -103,7 +129,7 @@ export class Looks {
     const chosen = this.options;
     const isState =
       state === chosen.state ||
-      (state === "faulty" && (chosen.state === "unhealthy" || chosen.state === "held"));
+      (state in ALSO && (chosen.state === ALSO[state] || chosen.state === "held"));
     return (!chosen.state || isState) && (!chosen.tenant || chosen.tenant === tenant);
   }
 
@@ -112,11 +138,11 @@ export class Looks {
     const { byTenant } = this.options;
     const held = state === "held" || state === "shared" || state === "elsewhere";
     const holder = !byTenant ? "held" : tenant ? colourOf(tenant) : "anyone";
-    const initial = byTenant && state === "held" ? ([...tenant][0]?.toUpperCase() ?? "") : "";
+    const mark = byTenant && state === "held" ? markOf(tenant) : "";
     return {
       state,
-      colour: this.colour(held ? holder : state === "faulty" ? "unhealthy" : state),
-      initial,
+      colour: this.colour(held ? holder : (ALSO[state] ?? state)),
+      mark,
       dimmed: false,
     };
   }

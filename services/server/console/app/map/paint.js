@@ -28,7 +28,7 @@ function surface(canvas, width, height) {
  * @param {Look} look
  * @param {number} size
  */
-function paintCell(context, { state, colour, initial, dimmed }, size) {
+function paintCell(context, { state, colour, mark, dimmed }, size) {
   const opacity = dimmed ? DIMMED : 1;
   /** @param {string} ink @param {number[][]} lines each from x, y to x, y, in parts of the cell */
   function stroke(ink, ...lines) {
@@ -72,16 +72,17 @@ function paintCell(context, { state, colour, initial, dimmed }, size) {
     unhealthy: () => [fill(0.22), stroke(colour, ...cross)],
     faulty: () => [fill(1), stroke("#fff", ...cross)],
     quarantined: () => [fill(0.22), stroke(colour, [0.27, 0.5, 0.73, 0.5])],
+    confined: () => [fill(1), stroke("#fff", [0.27, 0.5, 0.73, 0.5])],
     absent: () => fill(1, 0, 0.38),
   };
   shapes[state]();
-  if (initial && size >= 12) {
+  if (mark && size >= 12) {
     Object.assign(context, {
       fillStyle: "#fff",
       font: `600 ${Math.round(size * 0.65)}px ${font()}`,
       textAlign: "center",
     });
-    context.fillText(initial, size / 2, size * 0.75, size);
+    context.fillText(mark, size / 2, size * 0.75, size * 0.9);
   }
 }
 

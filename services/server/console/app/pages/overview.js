@@ -54,17 +54,14 @@ export async function overviewPage({ fabric, read, now }) {
 function capacity(fabric, faultyHeld) {
   const share = (/** @type {number} */ gpus) =>
     `${Math.round((100 * gpus) / (fabric.gpus || 1))}% of the fleet`;
+  const alsoHeld = (/** @type {number} */ gpus) => gpus ? `Tenants hold ${number(gpus)} more` : "Tenants hold none";
   /** @type {[Api["UnitState"], number, string][]} */
   const states = [
     ["held", fabric.heldGpus, share(fabric.heldGpus)],
     ["free", fabric.freeGpus, "Ready to be granted"],
     ["withheld", fabric.withheldGpus, "Free only on paper"],
-    [
-      "unhealthy",
-      fabric.unhealthyGpus,
-      faultyHeld ? `Tenants hold ${number(faultyHeld)} more` : "Tenants hold none",
-    ],
-    ["quarantined", fabric.quarantinedGpus, "Set aside by an operator"],
+    ["unhealthy", fabric.unhealthyGpus, alsoHeld(faultyHeld)],
+    ["quarantined", fabric.quarantinedGpus, alsoHeld(fabric.heldQuarantinedGpus)],
   ];
   return h(
     "section.card.capacity",

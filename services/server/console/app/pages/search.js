@@ -9,6 +9,8 @@ import { Reader } from "../reader.js";
 import { addressOf, currentRoute } from "../route.js";
 
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+/** The start of an allocation's id, as the console prints it. */
+const SHORT_ID = /^[0-9a-f]{8}-[0-9a-f]{4}$/i;
 const GUID = /^(0x(:?[0-9a-f]){1,16}|(:?[0-9a-f]){12,16})$/i;
 const KINDS = { servers: "Server", tenants: "Tenant", gpus: "GPU", ports: "Port", allocations: "Allocation" };
 
@@ -29,7 +31,7 @@ export async function searchPage({ read, readSlowly, route }) {
   const none = empty(
     "search",
     "Nothing found",
-    "Search by part of a server's or tenant's name, by a label's value, or by a whole UUID, GUID or allocation id.",
+    "Search by part of a server's or tenant's name, by a label's value, or by a UUID, GUID or allocation id.",
   );
   const cells = (/** @type {Match} */ match) => [
     h("a", { href: href(match) }, h("b", {}, match.name)),
@@ -69,10 +71,24 @@ async function exactMatches(read, text) {
     ["ports", text, GUID.test(text) && hasAny("ports", { guid: text })],
     ["allocations", text, UUID.test(text) && exists("allocations")],
   ];
+  const allocation = SHORT_ID.test(text) && (await allocationStarting(read, text));
+  if (allocation) guesses.push(["allocations", allocation, Promise.resolve(true)]);
   const found = await Promise.all(guesses.map(([, , found]) => found));
   return guesses
     .filter((_, index) => found[index])
     .map(([section, name]) => ({ fabric: read.fabric, section, name }));
+}
+
+/**
+ * An id starts with the position of the event that made it.
+ * @param {Reader} read
+ * @param {string} start
+ */
+async function allocationStarting(read, start) {
+  const seq = parseInt(start.replace("-", ""), 16);
+  const [event] = (await read.events({ order: "oldest", after: Math.max(seq - 1, 0), limit: 1 })).items;
+  const id = event && "allocation" in event ? event.allocation : "";
+  return id.startsWith(start.toLowerCase()) && id;
 }
 
 /** @param {Reader} read @param {string} text @returns {Promise<Match[]>} */

@@ -26,7 +26,7 @@ import { empty } from "../parts/states.js";
 import { usage } from "../parts/usage.js";
 import { MOST_ITEMS } from "../reader.js";
 import { to } from "../route.js";
-import { measureName, VERDICTS } from "../words.js";
+import { FINDINGS, measureName, VERDICTS } from "../words.js";
 import { quota } from "./tenants.js";
 
 /** @param {View} view @param {string} name */
@@ -47,10 +47,13 @@ export async function tenantPage(view, name) {
     return [heading(name, gone), differences, !view.caller.tenant && history(view, { tenant: name })];
   }
   const verdict = VERDICTS[tenant.verdict];
+  // Findings come worst first.
+  const worst = tenant.verdict === "leaking" ? findings?.items.find(({ state }) => state === "open") : null;
+  const meaning = worst ? `${FINDINGS[worst.kind].name}: ${FINDINGS[worst.kind].meaning}` : verdict.meaning;
   return [
     heading(
       [name, badge(verdict)],
-      [tenant.description, verdict.meaning].filter(Boolean).join(" · "),
+      [tenant.description, meaning].filter(Boolean).join(" · "),
       h("a.button", { href: to("fleet", "", { tenant: name }) }, "Show on the map"),
     ),
     differences,
