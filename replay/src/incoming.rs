@@ -4,8 +4,8 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use gpuledger_schema::{Entry, Epoch, Time};
-use gpuledger_store::{Draft, Error as StoreError, INCOMING, Store};
+use gpuledger_schema::Epoch;
+use gpuledger_store::{Error as StoreError, INCOMING, Store};
 use serde::Serialize;
 
 use crate::appender::Appender;
@@ -99,11 +99,8 @@ impl Incoming {
         }
         // This also writes the snapshots, so the first start is as quick as any other.
         let ledger = gpuledger_engine::state_after(store, head.number)?.ledger();
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        let epoch = Epoch(high ^ low);
-        let mut draft = Draft::new(&head, Time::now().max(head.time));
-        draft.push(Entry::EpochStarted { ledger, epoch }).expect("it is small");
-        store.append(&[draft.seal()])?;
+        let (record, epoch) = gpuledger_engine::begin_epoch(ledger, &head);
+        store.append(&[record])?;
         self.finish().map(|()| Revived { head: head.into(), epoch })
     }
 

@@ -160,39 +160,28 @@ pub fn rebuild(
 
 impl Rebuilt {
     pub fn of(state: &State, at: Time) -> Result<Self, Refusal> {
-        let everything = Caller::new(Name::constant("ledger"), Role::Reader);
+        let everything = Caller::LEDGER;
         let views = |fabric: FabricView| {
             let reader: Reader = state.read(at, &everything, &fabric.name)?;
             Ok(FabricViews {
                 fabric,
-                tenants: all(|query| reader.tenants(query))?,
-                servers: all(|query| reader.servers(query))?,
-                devices: all(|query| reader.devices(query))?,
-                ports: all(|query| reader.ports(query))?,
-                allocations: all(|query| reader.allocations(query))?,
-                findings: all(|query| reader.findings(query))?,
-                sources: all(|query| reader.sources(query))?,
+                tenants: Page::all(Query::new(), |query| reader.tenants(query))?,
+                servers: Page::all(Query::new(), |query| reader.servers(query))?,
+                devices: Page::all(Query::new(), |query| reader.devices(query))?,
+                ports: Page::all(Query::new(), |query| reader.ports(query))?,
+                allocations: Page::all(Query::new(), |query| reader.allocations(query))?,
+                findings: Page::all(Query::new(), |query| reader.findings(query))?,
+                sources: Page::all(Query::new(), |query| reader.sources(query))?,
             })
         };
-        let fabrics = all(|query| state.fabrics(at, &everything, query))?.into_iter().map(views);
+        let fabrics =
+            Page::all(Query::new(), |query| state.fabrics(at, &everything, query))?.into_iter().map(views);
         Ok(Self {
             seq: state.seq(),
             epoch: state.epoch(),
             at,
             fabrics: fabrics.collect::<Result<_, Refusal>>()?,
         })
-    }
-}
-
-fn all<T>(list: impl Fn(&Query) -> Result<Page<T>, Refusal>) -> Result<Vec<T>, Refusal> {
-    let (mut items, mut query) = (Vec::new(), Query { limit: Some(limits::PAGE_ITEMS), ..Query::new() });
-    loop {
-        let page = list(&query)?;
-        items.extend(page.items);
-        query.cursor = page.next;
-        if query.cursor.is_none() {
-            return Ok(items);
-        }
     }
 }
 

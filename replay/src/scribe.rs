@@ -1,9 +1,9 @@
-//! Writes a ledger on a clock of its own, so that tests and the benchmark can have a month of history at once.
+//! Writes a ledger on a clock of its own, so that the demo, tests and the benchmark can have a month of history at once.
 
 use std::path::Path;
 
 use gpuledger_domain::{Executed, State};
-use gpuledger_schema::{Answer, Caller, Command, Entry, Epoch, LedgerId, Name, Role, Time};
+use gpuledger_schema::{Answer, Caller, Command, Entry, Epoch, LedgerId, Time};
 use gpuledger_store::{Draft, Store};
 
 use crate::Error;
@@ -19,12 +19,17 @@ pub struct Scribe {
 }
 
 impl Scribe {
-    pub const ACTOR: Caller = Caller::new(Name::constant("admin"), Role::Admin);
+    pub const ACTOR: Caller = Caller::FIRST_ADMIN;
 
+    /// The same commands then always give the same bytes.
     pub fn begin(folder: &Path, now: Time) -> Result<Self, Error> {
+        Self::begin_as(LedgerId(1), Epoch(1), folder, now)
+    }
+
+    pub fn begin_as(ledger: LedgerId, epoch: Epoch, folder: &Path, now: Time) -> Result<Self, Error> {
         let log = Appender::new(Store::create(folder)?);
         let mut scribe = Self { log, state: State::default(), began: now, now, draft: None };
-        scribe.note(Entry::EpochStarted { ledger: LedgerId(1), epoch: Epoch(1) });
+        scribe.note(Entry::EpochStarted { ledger, epoch });
         Ok(scribe)
     }
 

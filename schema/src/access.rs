@@ -56,6 +56,15 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// The bearer of the first admin token, which is not in the log.
+    pub const FIRST_ADMIN: Self = Self::new(Name::constant("admin"), Role::Admin);
+    /// Whoever may publish on the ledger's subjects.
+    pub const NATS: Self = Self::new(Name::constant("nats"), Role::Operator);
+    /// The ledger itself: the actor of timers, and the reader of its own views.
+    pub const LEDGER: Self = Self::new(Name::constant("ledger"), Role::Reader);
+    /// No token may take their names, or the log would not say who acted.
+    pub const BUILT_IN: [Self; 3] = [Self::FIRST_ADMIN, Self::NATS, Self::LEDGER];
+
     /// A caller that is confined to no fabric.
     pub const fn new(name: Name, role: Role) -> Self {
         Self { name, role, fabric: None, tenant: None }

@@ -61,6 +61,13 @@ pub struct CommandEntry {
     pub events: Events,
 }
 
+impl CommandEntry {
+    /// What its id is looked up by, if it has one.
+    pub fn key(&self) -> Option<Digest> {
+        Some(self.receipt.as_ref()?.key(&self.fabric))
+    }
+}
+
 /// Most commands have one event, which then needs no allocation.
 pub type Events = SmallVec<[Event; 1]>;
 

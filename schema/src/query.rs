@@ -66,6 +66,10 @@ impl Query {
     }
 }
 
+pub fn bad_cursor() -> Refusal {
+    Code::InvalidQuery.because("cursor: give the `next` of the page before, unchanged")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GroupBy {

@@ -20,11 +20,6 @@ macro_rules! views {
     )*};
 }
 
-/// The NVLink domain of a server with these labels.
-pub fn nvlink_domain<'a>(server: &'a ServerName, labels: &'a Labels) -> &'a str {
-    labels.get("nvlinkDomain").map_or(server, String::as_str)
-}
-
 /// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "{T}Page")]
@@ -38,6 +33,21 @@ pub struct Page<T> {
     /// For `candidates`, how many servers were turned down for each cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasons: Option<Reasons>,
+}
+
+impl<T> Page<T> {
+    /// The items of every page of a list.
+    pub fn all(filter: Query, page: impl Fn(&Query) -> Result<Self, Refusal>) -> Result<Vec<T>, Refusal> {
+        let (mut query, mut all) = (Query { limit: Some(limits::PAGE_ITEMS), ..filter }, Vec::new());
+        loop {
+            let Self { items, next, .. } = page(&query)?;
+            all.extend(items);
+            query.cursor = next;
+            if query.cursor.is_none() {
+                return Ok(all);
+            }
+        }
+    }
 }
 
 /// The state of a device or port: the first of these that applies.

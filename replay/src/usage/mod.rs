@@ -10,7 +10,7 @@ use std::str::FromStr;
 use gpuledger_domain::{Metered, State, Usage};
 use gpuledger_schema::{
     AllocationId, Caller, Code, FabricName, GroupBy, Moment, Name, Page, Query, Refusal, TenantId,
-    TenantName, Time, UsageView,
+    TenantName, Time, UsageView, bad_cursor,
 };
 
 pub use self::csv::usage_csv;
@@ -74,9 +74,7 @@ impl FromStr for Cursor {
             let (to, skip) = (Time::from_micros(parts.next()?.parse().ok()?), parts.next()?.parse().ok()?);
             Some(Self { to, skip, allocation: parts.next().map(str::parse).transpose().ok()? })
         };
-        parse().ok_or_else(|| {
-            Code::InvalidQuery.because("cursor: give the `next` of the page before, unchanged")
-        })
+        parse().ok_or_else(bad_cursor)
     }
 }
 

@@ -8,7 +8,7 @@ mod want;
 
 use std::ops::Deref;
 
-pub use parse::{Body, parse_json};
+pub use parse::{Body, body_text, parse_json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantArray};

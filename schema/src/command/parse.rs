@@ -26,9 +26,7 @@ pub enum Body {
 
 impl Body {
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
-        let text =
-            str::from_utf8(bytes).map_err(|error| invalid(format!("the body is not UTF-8: {error}")))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = body_text(bytes)?;
         if !text.trim_start().starts_with('[') {
             return Command::parse(text)?.checked().map(Self::One);
         }
@@ -42,6 +40,12 @@ impl Body {
         }
         Ok(Self::Batch(commands.iter().map(|json| Command::parse(json.get())?.checked()).collect()))
     }
+}
+
+/// The text of any body, without the byte-order mark that some editors put before it.
+pub fn body_text(bytes: &[u8]) -> Result<&str, Refusal> {
+    let text = str::from_utf8(bytes).map_err(|error| invalid(format!("the body is not UTF-8: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}'))
 }
 
 impl Command {

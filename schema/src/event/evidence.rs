@@ -156,6 +156,13 @@ pub struct Subject {
     pub kind: FindingKind,
 }
 
+impl Subject {
+    /// That of a finding about a source itself.
+    pub fn about(source: &Name, kind: FindingKind) -> Self {
+        Self { tenant: None, source: Some(source.clone()), counter: None, kind }
+    }
+}
+
 /// A revision of a finding. A large one goes on in further events.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 pub struct FindingChange {

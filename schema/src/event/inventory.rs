@@ -103,3 +103,8 @@ pub enum Condition {
     Unhealthy,
     Absent,
 }
+
+/// Whether two resource names may be ways to ask for the same hardware.
+pub fn same_vendor(one: &str, other: &str) -> bool {
+    one.split('/').next() == other.split('/').next()
+}

@@ -49,7 +49,7 @@ pub(crate) fn warnings(warnings: &[String]) {
 
 /// The ledger's advice names commands and fields as the API does. This names them as they are typed here.
 pub(crate) fn as_typed(advice: &str) -> String {
-    const TERMS: [(&str, &str); 9] = [
+    const TERMS: [(&str, &str); 8] = [
         ("createFabric", "`gpuledger fabric create`"),
         ("updateFabric", "`gpuledger fabric update`"),
         ("createTenant", "`gpuledger tenant create`"),
@@ -57,7 +57,6 @@ pub(crate) fn as_typed(advice: &str) -> String {
         ("forgetSource", "`gpuledger forget-source`"),
         ("maxGpusAllowed", "--max-gpus"),
         ("serverCount", "--server-count"),
-        ("all: true", "--all"),
         ("use force", "use --force"),
     ];
     TERMS.iter().fold(advice.to_owned(), |advice, (term, typed)| advice.replace(term, typed))

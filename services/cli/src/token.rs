@@ -2,14 +2,14 @@
 
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gpuledger_schema::{Caller, FabricName, Name, NewToken, Query, Role, TenantName, TokenView};
 use reqwest::Method;
+use strum::VariantArray;
 
-use crate::Context;
 use crate::client::Client;
 use crate::exit::Exit;
 use crate::output::{self, Table, cells, optional};
+use crate::{Context, parse};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -35,7 +35,7 @@ pub(crate) enum Token {
         /// The actor of its events
         name: Name,
         /// What it may do
-        #[arg(long, value_parser = roles())]
+        #[arg(long, value_parser = parse::one_of(Role::VARIANTS))]
         role: Role,
         /// Confine it to this fabric
         #[arg(long, short)]
@@ -53,11 +53,6 @@ pub(crate) enum Token {
         /// The token's name
         name: Name,
     },
-}
-
-fn roles() -> impl TypedValueParser<Value = Role> {
-    PossibleValuesParser::new(["admin", "operator", "source", "reader", "tenant"])
-        .try_map(|role| role.parse::<Role>())
 }
 
 impl Command {

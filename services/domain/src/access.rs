@@ -1,9 +1,10 @@
 //! Who may do what. Every transport asks here, and nowhere else is access decided.
 
 use gpuledger_schema::{
-    Action, Caller, Checked, Code, Command, Digest, Entry, Event, FabricName, Mode, Name, NewToken, Receipt,
-    Refusal, Role, Seq, TenantScope, Time, TokenView,
+    Action, Caller, Checked, Code, Command, CommandEntry, Digest, Entry, Event, FabricName, Mode, Name,
+    NewToken, Page, Query, Receipt, Refusal, Role, Seq, TenantScope, Time, TokenView,
 };
+use itertools::Itertools;
 
 use crate::State;
 use crate::state::Token;
@@ -14,6 +15,8 @@ pub enum Need<'a> {
     Command(&'a Command),
     /// Views and events, of one fabric or of all that the caller may see. A tenant gets only its own.
     Read(Option<&'a FabricName>),
+    /// A list of a fabric's servers that a tenant's part must not pass for.
+    Fleet(&'a FabricName),
     /// Figures of the whole ledger: metrics, cluster status, verify.
     Monitor,
     /// Tokens, export and backup.
@@ -24,6 +27,7 @@ pub fn permit(caller: &Caller, need: Need) -> Result<(), Refusal> {
     let fabric = match need {
         Need::Command(command) => Some(&command.fabric),
         Need::Read(fabric) => fabric.or(caller.fabric.as_ref()),
+        Need::Fleet(fabric) => Some(fabric),
         Need::Monitor | Need::Administer => None,
     };
     if let Some(own) = caller.fabric.as_ref().filter(|&own| Some(own) != fabric) {
@@ -32,7 +36,7 @@ pub fn permit(caller: &Caller, need: Need) -> Result<(), Refusal> {
     let (allowed, may) = match caller.role {
         Role::Admin => (true, ""),
         Role::Operator => (!matches!(need, Need::Administer), "do all but manage tokens, export and back up"),
-        Role::Reader => (matches!(need, Need::Read(_) | Need::Monitor), "only read"),
+        Role::Reader => (matches!(need, Need::Read(_) | Need::Fleet(_) | Need::Monitor), "only read"),
         Role::Source => {
             let compares =
                 |action: &Action| matches!(action, Action::Sync(sync) if sync.mode == Mode::Compare);
@@ -60,8 +64,21 @@ fn tenant_may(caller: &Caller, need: Need) -> bool {
                 && action.tenant() == Some(&own.name)
         }
         Need::Read(_) => true,
-        Need::Monitor | Need::Administer => false,
+        Need::Fleet(_) | Need::Monitor | Need::Administer => false,
     }
+}
+
+/// Whether any `sync` is open to the caller, as a transport must know before it takes in a body of that size.
+pub fn may_sync(caller: &Caller) -> bool {
+    matches!(caller.role, Role::Admin | Role::Operator | Role::Source)
+}
+
+/// Whether a recorded command is the caller's own. A later token of the same name may have another scope.
+pub fn sent_by(caller: &Caller, entry: &CommandEntry) -> bool {
+    let scope = entry.receipt.as_ref().and_then(|receipt| receipt.scope);
+    entry.actor == caller.name
+        && scope == caller.tenant.as_ref().map(|tenant| tenant.id)
+        && permit(caller, Need::Read(Some(&entry.fabric))).is_ok()
 }
 
 /// Whether an event may be shown. A tenant sees its own, and none of an earlier namesake's.
@@ -83,9 +100,6 @@ pub fn receipt(caller: &Caller, command: &Checked) -> Option<Receipt> {
     let scope = caller.tenant.as_ref().map(|tenant| tenant.id);
     Some(Receipt { id: command.id.clone()?, scope, fingerprint: command.fingerprint() })
 }
-
-/// Actors that are not tokens. No token may take their names, or the log would not say who acted.
-const RESERVED: [&str; 3] = ["admin", "nats", "ledger"];
 
 impl State {
     /// Returns the entry to log, already applied, and a view that lacks the secret, which the domain never sees.
@@ -111,7 +125,10 @@ impl State {
             _ => None,
         };
         let name = &new.name;
-        if RESERVED.contains(&name.as_str()) {
+        if matches!(name.as_str(), "." | "..") {
+            return invalid("name: no URL could revoke this token; choose another");
+        }
+        if Caller::BUILT_IN.iter().any(|actor| actor.name == *name) {
             return Err(Code::AlreadyExists
                 .because(format!("{name} is the name of a built-in actor; choose another")));
         }
@@ -128,6 +145,11 @@ impl State {
     /// Returns the entry to log, already applied.
     pub fn revoke_token(&mut self, at: Time, caller: &Caller, name: &Name) -> Result<Entry, Refusal> {
         permit(caller, Need::Administer)?;
+        if *name == Caller::FIRST_ADMIN.name {
+            let way = "change GPULEDGER_ADMIN_TOKEN or delete admin.token, then restart";
+            return Err(Code::Forbidden
+                .because(format!("the first admin token is not in the log; to replace it, {way}")));
+        }
         if !self.has_token(name) {
             return Err(Code::NotFound.because(format!("there is no token {name}")));
         }
@@ -142,10 +164,11 @@ impl State {
     }
 
     /// In the order of their names.
-    pub fn tokens(&self) -> Vec<TokenView> {
-        let mut tokens: Vec<_> = self.tokens.values().map(Token::view).collect();
-        tokens.sort_by(|left, right| left.name.cmp(&right.name));
-        tokens
+    pub fn tokens(&self, query: &Query) -> Result<Page<TokenView>, Refusal> {
+        let rest =
+            self.tokens.values().filter(|token| Some(token.caller.name.as_str()) > query.cursor.as_deref());
+        let sorted = rest.sorted_by_key(|token| &token.caller.name);
+        self.page(query, sorted, |token| token.caller.name.to_string(), Token::view)
     }
 
     fn has_token(&self, name: &Name) -> bool {

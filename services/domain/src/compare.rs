@@ -219,6 +219,21 @@ impl Fabric {
         }
     }
 
+    /// Every source's word on each counter of a tenant.
+    pub(crate) fn claims<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = Claim<'a>> {
+        self.sources
+            .values()
+            .flat_map(move |source| source.seen.keys().map(move |measure| Claim { source, tenant, measure }))
+    }
+
+    /// Whether a source shows more of a re-created tenant than it has held at any moment of its own life.
+    pub(crate) fn is_inherited(&self, claim: Claim) -> bool {
+        let Claim { tenant, .. } = claim;
+        tenant.deleted_at.and(tenant.account.as_ref()).is_some_and(|account| {
+            self.difference(claim, tenant.servers.iter().copied(), account.created_at).excess.size() > 0
+        })
+    }
+
     pub(crate) fn claim_of<'a>(&'a self, sight: &'a Sight) -> Claim<'a> {
         Claim {
             source: &self.sources[&sight.source],
@@ -230,11 +245,7 @@ impl Fabric {
     /// The claim behind a finding, if it is of a kind that has one.
     pub(crate) fn claim<'a>(&'a self, subject: &'a Subject) -> Option<Claim<'a>> {
         let source = self.sources.get(subject.source.as_ref()?)?;
-        Some(Claim {
-            source,
-            tenant: self.tenants.find(subject.tenant.as_ref()?)?,
-            measure: subject.counter.as_ref()?,
-        })
+        Some(Claim { source, tenant: self.tenant_of(subject)?, measure: subject.counter.as_ref()? })
     }
 
     /// A tenant's stranded ports on one plane, of the strandings that `wanted` lets through by their start
@@ -265,7 +276,7 @@ impl Fabric {
         server: &Server,
         part: &Part,
     ) -> Vec<gpuledger_schema::AllocationId> {
-        let tenant = subject.tenant.as_ref().and_then(|name| self.tenants.find(name)).map(|tenant| tenant.ix);
+        let tenant = self.tenant_of(subject).map(|tenant| tenant.ix);
         let lots = server.lots.iter().filter(|lot| match subject.kind {
             FindingKind::Leak => false,
             FindingKind::Conflict => {

@@ -13,11 +13,13 @@ mod compare;
 mod decide;
 mod fit;
 mod gate;
+mod pending;
 mod state;
 mod usage;
+mod verdict;
 mod view;
 
-pub use access::{Need, may_see, permit, receipt};
+pub use access::{Need, may_see, may_sync, permit, receipt, sent_by};
 pub use decide::Executed;
 pub use state::{Epochs, State};
 pub use usage::{Charge, Metered, Usage};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpuledger_domain::State;
 use gpuledger_schema::{
-    Answer, Caller, Checked, Code, Digest, Name, NewToken, Refusal, Role, Seq, Time, TokenView,
+    Answer, Caller, Checked, Code, Digest, Name, NewToken, Refusal, Seq, Time, TokenView,
 };
 use gpuledger_store::Store;
 use tokio::sync::watch;
@@ -137,7 +137,7 @@ impl Ledger {
             return Ok(());
         }
         // Even an empty batch is answered only after it has passed the fence, and this node has caught up.
-        let nobody = Principal::trusted(Caller::new(Name::constant("ledger"), Role::Reader));
+        let nobody = Principal::trusted(Caller::LEDGER);
         self.route(&nobody, Request::Commands([].into()), 0).await.map(drop).map_err(|_| {
             Code::Unavailable
                 .because("this node cannot tell whether its log is complete up to that time; retry")

@@ -170,16 +170,17 @@ fn spawn(
     thread::Builder::new().name(name.into()).spawn(supervised).expect("a thread can be started")
 }
 
-/// The record with which a new ledger begins.
+/// The record that follows `head` with a new epoch, as a new log's first does.
+pub fn begin_epoch(ledger: LedgerId, head: &Head) -> (gpuledger_store::Record, Epoch) {
+    let (mut draft, epoch) = (Draft::new(head, Time::now().max(head.time)), Epoch(random()));
+    draft.push(Entry::EpochStarted { ledger, epoch }).expect("it is small");
+    (draft.seal(), epoch)
+}
+
 fn first_record(ledger: LedgerId) -> gpuledger_store::Record {
-    let mut draft = Draft::new(&Head::default(), Time::now());
-    let entry = Entry::EpochStarted { ledger, epoch: Epoch(random()) };
-    draft.push(entry).expect("it is small");
-    draft.seal()
+    begin_epoch(ledger, &Head::default()).0
 }
 
 fn random() -> u64 {
-    // Each half has a few fixed bits, in different places.
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    high ^ low
+    getrandom::u64().expect("the operating system has randomness")
 }

@@ -15,7 +15,6 @@ pub struct Metrics {
     pub replayed: u64,
     /// Commands that were turned away, or whose outcome was left unknown.
     pub unavailable: u64,
-    pub commits: u64,
     pub log_bytes: u64,
     pub queued_bytes: u64,
     pub free_disk_bytes: u64,
@@ -49,7 +48,6 @@ impl Meter {
         histogram.buckets.iter_mut().for_each(|(bound, count)| *count += u64::from(seconds <= *bound));
         histogram.sum += seconds;
         histogram.count += 1;
-        self.0.commits += 1;
     }
 
     pub(crate) fn count_log_bytes(&mut self, bytes: u64) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use gpuledger_engine::{Ledger, Principal};
 use gpuledger_replay::Past;
-use gpuledger_schema::{Caller, Code, Digest, Name, Refusal, Role, limits};
+use gpuledger_schema::{Caller, Code, Digest, Refusal, limits};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -16,10 +16,7 @@ use crate::budget::Budget;
 use crate::fabric_api::Sessions;
 use crate::{Config, nats};
 
-/// The actor of the first admin token.
-pub(crate) const ADMIN: Name = Name::constant("admin");
-
-pub struct App {
+pub(crate) struct App {
     pub(crate) ledger: Ledger,
     pub(crate) past: Past,
     admin: (Digest, Principal),
@@ -38,7 +35,7 @@ pub struct App {
 
 /// Where work runs. Each lane has turns of its own, so that slow work cannot starve quick work.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
+pub(crate) enum Lane {
     /// On the async thread: quicker than a hand-over.
     Inline,
     /// Parsing or printing a large body.
@@ -57,7 +54,7 @@ impl App {
         Self {
             past: Past::open(ledger.clone()),
             ledger,
-            admin: (hash(&config.admin_token), Principal::trusted(Caller::new(ADMIN, Role::Admin))),
+            admin: (hash(&config.admin_token), Principal::trusted(Caller::FIRST_ADMIN)),
             sessions: Sessions::new(&config.admin_token),
             client_timeout: config.client_timeout,
             bodies: Budget::new("requests", 2 * limits::BODY_BYTES),
@@ -71,7 +68,7 @@ impl App {
     }
 
     /// Only hashes are compared, so the time that it takes says nothing about a secret.
-    pub fn authenticate(&self, secret: &str) -> Result<Principal, Refusal> {
+    pub(crate) fn authenticate(&self, secret: &str) -> Result<Principal, Refusal> {
         self.authenticate_hash(&hash(secret))
     }
 
@@ -84,7 +81,11 @@ impl App {
     }
 
     /// Runs work that may block. It keeps its turn to the end, also if the caller hangs up.
-    pub async fn run<T: Send + 'static>(&self, lane: Lane, work: impl FnOnce() -> T + Send + 'static) -> T {
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let [bodies, pages, searches, audits] = &self.turns;
         let turns = match lane {
             Lane::Inline => return work(),

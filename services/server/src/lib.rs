@@ -17,10 +17,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use app::{App, Lane, new_secret};
+pub use app::new_secret;
+use app::{App, Lane};
 use gpuledger_engine::Ledger;
-use http::Listener;
-pub use http::{Access, Call, Dialect, Listen, Route, Tls, documents};
+pub use http::{Access, Listen, Route, Tls, documents};
+use http::{Call, Dialect, Listener};
 use tracing::{info, warn};
 
 /// Every route that is served. The router, the OpenAPI document and the test of access are made from this.

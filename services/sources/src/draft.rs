@@ -13,8 +13,6 @@ use crate::Reading;
 /// A GPU's own resources, of which a tenant may hold a share.
 pub(crate) const MEMORY: Name = Name::constant("memoryMiB");
 pub(crate) const CORES: Name = Name::constant("cores");
-/// The label of servers whose GPUs reach each other over NVLink.
-pub(crate) const NVLINK_DOMAIN: Name = Name::constant("nvlinkDomain");
 /// As a number of GPUs to keep back: all, even those that only another source lists.
 pub(crate) const ALL_GPUS: u16 = limits::SERVER_DEVICES as u16;
 

@@ -1,11 +1,11 @@
 //! One server's GPUs, from `nvidia-smi --query-gpu=… --format=csv`.
 
 use anyhow::{Context, Result, ensure};
-use gpuledger_schema::{DeviceSpec, Labels, ServerName, ServerSpec};
+use gpuledger_schema::{DeviceSpec, Labels, NVLINK_DOMAIN, ServerName, ServerSpec};
 use itertools::Itertools;
 
 use crate::Reading;
-use crate::draft::{self, Draft, MEMORY, NVLINK_DOMAIN, health};
+use crate::draft::{self, Draft, MEMORY, health};
 use crate::table::{Row, Table, key, whole_number};
 
 /// What nvidia-smi prints in place of a row, or before the header, for a GPU that does not answer.

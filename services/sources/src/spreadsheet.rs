@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuledger_schema::{DeviceSpec, GpuId, Labels, Name, ServerName, ServerSpec, limits};
+use gpuledger_schema::{DeviceSpec, GpuId, Labels, NVLINK_DOMAIN, Name, ServerName, ServerSpec, limits};
 use itertools::Itertools;
 
-use crate::draft::{self, Draft, NVLINK_DOMAIN, health};
+use crate::draft::{self, Draft, health};
 use crate::table::{Row, Table, key, whole_number};
 use crate::{Reading, hostlist};
 

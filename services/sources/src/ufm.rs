@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use gpuledger_schema::{Counter, Guid, ReportedHold, ServerName};
+use gpuledger_schema::{Counter, Guid, Pkey, ReportedHold, ServerName};
 use itertools::Itertools;
 use reqwest::Method;
 
@@ -12,8 +12,6 @@ use crate::draft::{Draft, label};
 use crate::http::{self, Http};
 use crate::input::{self, Files, Progress, foreign};
 
-/// Every host port is in it. It is also the mask that drops a PKey's membership bit.
-const MANAGEMENT: u16 = 0x7fff;
 const MOST_PAGES: usize = 10_000;
 
 foreign! { "snake_case"
@@ -32,7 +30,7 @@ foreign! { "snake_case"
 
 #[derive(Default)]
 struct Ufm {
-    partitions: BTreeMap<u16, BTreeSet<Guid>>,
+    partitions: BTreeMap<Pkey, BTreeSet<Guid>>,
     /// The physical port behind each GUID, and its host.
     ports: HashMap<Guid, (Guid, Option<ServerName>)>,
 }
@@ -89,11 +87,12 @@ impl Ufm {
             let number = u16::from_str_radix(pkey.to_lowercase().trim_start_matches("0x"), 16);
             let number = number.ok().with_context(|| format!("{pkey:?} is no PKey; {WANTED}"))?;
             let members = partition.guids.into_iter().flatten().map(|member| member.guid);
-            self.partitions.entry(number & MANAGEMENT).or_default().extend(members);
+            self.partitions.entry(Pkey::masked(number)).or_default().extend(members);
         }
         ensure!(
-            self.partitions.contains_key(&MANAGEMENT),
-            "the list lacks the management partition {MANAGEMENT:#x}, so it is not complete"
+            self.partitions.contains_key(&Pkey::MANAGEMENT),
+            "the list lacks the management partition {}, so it is not complete",
+            Pkey::MANAGEMENT
         );
         // A listing that was not asked for members would read as if nobody held a port.
         ensure!(has_members || self.partitions.len() == 1, "no partition has a `guids` list; {WANTED}");
@@ -117,12 +116,12 @@ impl Ufm {
 
     fn translate(mut self) -> Result<Reading> {
         self.partitions
-            .remove(&MANAGEMENT)
+            .remove(&Pkey::MANAGEMENT)
             .context("no input has PKeys; add GET /resources/pkeys?guids_data=true")?;
         let mut draft = Draft::default();
         draft.see(Counter::UfmAllocatedPorts);
         for (pkey, members) in &self.partitions {
-            let (tenant, reference) = (format!("{pkey:#x}").parse()?, label(&format!("pkey/{pkey:#x}")));
+            let (tenant, reference) = (pkey.to_string().parse()?, label(&format!("pkey/{pkey}")));
             let mut by_server = BTreeMap::<_, BTreeSet<Guid>>::new();
             for &member in members {
                 let (port, server) = self.ports.get(&member).cloned().unwrap_or((member, None));

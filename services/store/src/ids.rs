@@ -96,7 +96,7 @@ impl Ids {
     /// Takes the ids of the next synced record.
     pub fn learn_record(&mut self, record: &Record) {
         let ids = record.entries().iter().filter_map(|entry| match entry {
-            Entry::Command(command) => Some(command.receipt.as_ref()?.key(&command.fabric)),
+            Entry::Command(command) => command.key(),
             _ => None,
         });
         self.learn(record.head(), record.stored().len(), ids.map(|key| (key, record.number())));

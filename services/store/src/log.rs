@@ -6,7 +6,6 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use gpuledger_schema::{Entry, Seq, Time};
 use parking_lot::{Mutex, RwLock};
-use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Options, WriteBatch, WriteOptions,
 };
@@ -249,20 +248,6 @@ impl Store {
             probes.clear();
         }
         Ok(*probes.entry(number).or_insert((header.first_seq, header.time)))
-    }
-
-    /// Makes `path` a data folder with the log as it is now, and gives a head that it holds. On the same file
-    /// system the two share their files, so it is no backup until it is copied off the disk.
-    pub fn checkpoint(&self, path: &Path) -> Result<Head, Error> {
-        let folder = Folder::create(path)?;
-        if folder.has_ledger()? {
-            return Err(Error::NotEmpty(path.to_owned()));
-        }
-        let head = self.head();
-        Checkpoint::new(&self.db)?.create_checkpoint(folder.log())?;
-        folder.open_mark()?.write(&head).map_err(Error::file(path))?;
-        folder.write_format()?;
-        Ok(head)
     }
 }
 

@@ -179,16 +179,6 @@ fn a_folder_is_refused_when_locked_newer_or_taken() {
 }
 
 #[test]
-fn a_checkpoint_is_a_folder_of_its_own() {
-    let (folder, copy) = (tempdir().unwrap(), tempdir().unwrap());
-    let store = Store::open(folder.path()).unwrap();
-    grow(&store, &[1; 3]);
-    let head = store.checkpoint(copy.path()).unwrap();
-    grow(&store, &[1]);
-    assert_eq!(Store::read(copy.path()).unwrap().head(), head);
-}
-
-#[test]
 fn ids_outlive_any_damage_to_their_table() {
     let damages: [fn(&Path); 5] = [
         |_| (),

@@ -4,13 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use fastrand::Rng;
-use gpuledger_domain::State;
+use gpuledger_replay::Scribe;
 use gpuledger_schema::*;
-use gpuledger_store::{Draft, Head, Record, Store};
 use serde_json::{Value, json};
 
 use super::managers::{Managers, everything};
-use super::{GRACE_SECONDS, OPERATOR, command, fleet, reader};
+use super::{GRACE_SECONDS, OPERATOR, addressed, fleet, reader};
 
 const DAYS: u32 = 35;
 const ORDERS_A_DAY: u32 = 8;
@@ -52,9 +51,7 @@ const FAULTS: [(u32, &str, u16); 5] = [
 ];
 
 struct History {
-    state: State,
-    records: Vec<Record>,
-    now: Time,
+    scribe: Scribe,
     rng: Rng,
     managers: Managers,
 }
@@ -62,27 +59,23 @@ struct History {
 /// Writes the log into an empty folder, and returns the managers as it leaves them.
 pub(super) fn write(data: &Path) -> Result<Managers> {
     let start = Time::now().minus_seconds(DAYS * 86_400);
-    let (state, managers) = Default::default();
-    let mut history = History { state, records: Vec::new(), now: start, rng: Rng::with_seed(8), managers };
+    let scribe = Scribe::begin_as(LedgerId(fastrand::u64(..)), Epoch(fastrand::u64(..)), data, start)?;
+    let mut history = History { scribe, rng: Rng::with_seed(8), managers: Managers::default() };
     history.begin()?;
     for day in 0..DAYS {
-        history.now = start.plus_seconds(day * 86_400 + 60);
+        history.pass_until(start.plus_seconds(day * 86_400 + 60))?;
         history.morning(day)?;
         for _ in 0..ORDERS_A_DAY {
-            history.now = history.now.plus_seconds(history.rng.u32(600..80_000 / ORDERS_A_DAY));
+            history.scribe.pass(i64::from(history.rng.u32(600..80_000 / ORDERS_A_DAY)) * Time::SECOND)?;
             history.order(day)?;
         }
     }
-    Store::create(data)?.append(&history.records)?;
+    history.scribe.finish()?;
     Ok(history.managers)
 }
 
 impl History {
     fn begin(&mut self) -> Result<()> {
-        let first =
-            Entry::EpochStarted { ledger: LedgerId(fastrand::u64(..)), epoch: Epoch(fastrand::u64(..)) };
-        self.state.apply(self.now, &first);
-        self.log(first)?;
         self.run(
             OPERATOR,
             json!({"type": "createFabric", "planes": Plane::ALL, "graceSeconds": GRACE_SECONDS}),
@@ -115,7 +108,8 @@ impl History {
             self.leak()?;
         }
         // Without an interval they are not live, so the hours between their reports raise no alarm.
-        let reports = self.managers.report(&reader(&self.state, self.now)?, self.now, None)?;
+        let now = self.scribe.now();
+        let reports = self.managers.report(&reader(self.scribe.state(), now)?, now, None)?;
         reports.into_iter().try_for_each(|(source, report)| self.run(source, report))
     }
 
@@ -124,8 +118,7 @@ impl History {
         let ports = allocation.holds.iter().filter(|hold| hold.plane == Some(Plane::Nvlink));
         self.managers.stick(&allocation.tenant, ports.take(4).cloned());
         self.release(&allocation)?;
-        self.now = self.now.plus_seconds(300);
-        Ok(())
+        Ok(self.scribe.pass(300 * Time::SECOND)?)
     }
 
     /// A tenant asks for more or, if it cannot have that, gives something back.
@@ -144,7 +137,7 @@ impl History {
                 json!({"model": model, "devices": [{"resources": {"memoryMiB": mib}}]})
             }
         };
-        let labels = json!({"job": format!("job-{}", self.state.seq())});
+        let labels = json!({"job": format!("job-{}", self.scribe.state().seq())});
         let allocate = json!({"type": "allocate", "tenant": tenant, "want": want, "labels": labels});
         match self.execute(SCHEDULER, allocate)? {
             Answer::Refused(problem) if matches!(problem.code, Code::QuotaExceeded | Code::NoFit) => {
@@ -156,7 +149,7 @@ impl History {
     }
 
     fn allocations(&self, tenant: &str) -> Result<Vec<AllocationView>> {
-        let ledger = reader(&self.state, self.now)?;
+        let ledger = reader(self.scribe.state(), self.scribe.now())?;
         Ok(ledger.allocations(&Query { tenant: Some(tenant.parse()?), ..everything() })?.items)
     }
 
@@ -172,16 +165,11 @@ impl History {
     }
 
     fn execute(&mut self, actor: Name, fields: Value) -> Result<Answer> {
-        let executed = self.state.execute(self.now, &Caller::new(actor, Role::Operator), &command(fields)?);
-        executed.entry.map_or(Ok(()), |entry| self.log(entry))?;
-        Ok(executed.answer)
+        Ok(self.scribe.send(&Caller::new(actor, Role::Operator), &addressed(fields))?)
     }
 
-    fn log(&mut self, entry: Entry) -> Result<()> {
-        let mut draft = Draft::new(&self.records.last().map_or_else(Head::default, Record::head), self.now);
-        draft.push(entry)?;
-        self.records.push(draft.seal());
-        Ok(())
+    fn pass_until(&mut self, end: Time) -> Result<()> {
+        Ok(self.scribe.pass(end.micros() - self.scribe.now().micros())?)
     }
 }
 

@@ -120,7 +120,11 @@ fn reader(state: &State, now: Time) -> Result<Reader<'_>> {
     Ok(state.read(now, &CALLER, &FABRIC.parse()?)?)
 }
 
-fn command(mut fields: Value) -> Result<Checked> {
+fn addressed(mut fields: Value) -> String {
     fields["fabric"] = FABRIC.into();
-    Ok(Command::parse(&fields.to_string())?.checked()?)
+    fields.to_string()
+}
+
+fn command(fields: Value) -> Result<Checked> {
+    Ok(Command::parse(&addressed(fields))?.checked()?)
 }

@@ -12,12 +12,7 @@ impl Fabric {
     pub(super) fn hear(&mut self, at: Time, synced: &Synced) {
         let observed = Some(synced.observed_at);
         // Once its alarm is dismissed, a source that sends only suspect reports is as good as silent.
-        let suspect = Subject {
-            tenant: None,
-            source: Some(synced.source.clone()),
-            counter: None,
-            kind: FindingKind::SuspectReport,
-        };
+        let suspect = Subject::about(&synced.source, FindingKind::SuspectReport);
         let unheard = synced.set_aside && self.finding(&suspect).is_some_and(|finding| finding.dismissed);
         self.change_source(at, &synced.source, |source| {
             if synced.inventory {

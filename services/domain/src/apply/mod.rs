@@ -3,9 +3,10 @@
 mod evidence;
 mod holds;
 mod inventory;
+mod partitions;
 mod totals;
 
-use gpuledger_schema::{CommandEntry, Entry, Event, FabricSettings, Plane, TenantProfile, Time};
+use gpuledger_schema::{CommandEntry, Entry, Event, FabricName, FabricSettings, Plane, TenantProfile, Time};
 
 use crate::State;
 use crate::collections::Shared;
@@ -45,14 +46,15 @@ impl State {
 
     fn apply_events(&mut self, at: Time, command: &CommandEntry) {
         if let Some(Event::FabricCreated(settings)) = command.events.first() {
-            self.fabrics.insert(
-                command.fabric.clone(),
-                Shared::new(Fabric::new(command.fabric.clone(), *settings, at)),
-            );
+            self.add_fabric(at, &command.fabric, *settings);
         }
         let fabric = &mut *self.fabrics[&command.fabric];
         command.events.iter().for_each(|event| fabric.apply(at, event));
         self.advance(at, &command.events);
+    }
+
+    pub(crate) fn add_fabric(&mut self, at: Time, name: &FabricName, settings: FabricSettings) {
+        self.fabrics.insert(name.clone(), Shared::new(Fabric::new(name.clone(), settings, at)));
     }
 
     /// What remains to be done once a fabric has applied these events.

@@ -152,7 +152,7 @@ impl Draft<'_> {
 impl Fabric {
     /// The ledger's value and the source's, as they stand.
     pub(crate) fn figures(&self, subject: &Subject) -> Figures {
-        let tenant = subject.tenant.as_ref().and_then(|name| self.tenants.find(name));
+        let tenant = self.tenant_of(subject);
         match (self.claim(subject), tenant, &subject.counter) {
             (Some(claim), ..) => (Some(self.ledger_value(claim)), Some(claim.observed())),
             (None, Some(tenant), Some(Measure::Counter(counter))) => (Some(tenant.counters[*counter]), None),

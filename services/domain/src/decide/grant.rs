@@ -295,25 +295,6 @@ pub(super) fn once_each<'a>(
     }
 }
 
-impl Holding {
-    pub(crate) fn attached(mut self, attachment: Option<Attachment>) -> Self {
-        self.attachment = attachment;
-        self
-    }
-}
-
-impl Server {
-    /// A lot of another tenant that rules out these holds. Only shares of a GPU may belong to several.
-    pub(crate) fn blocker(&self, tenant: TenantIx, wanted: &Holding) -> Option<&Lot> {
-        self.lots.iter().filter(|lot| lot.tenant != tenant).find(|Lot { holding: theirs, .. }| {
-            wanted.is_dedicated()
-                || theirs.is_dedicated()
-                || self.occupied_by(theirs).overlaps(&wanted.gpus())
-                || theirs.gpus().overlaps(&wanted.shares(&self.hardware))
-        })
-    }
-}
-
 /// Only growth is refused, so a tenant that is over its quota can still add ports to GPUs that it holds.
 fn check_quota(tenant: &Tenant, growth: u64) -> Decision {
     let Some(quota) = tenant.profile().and_then(|profile| profile.max_gpus_allowed) else { return Ok(()) };

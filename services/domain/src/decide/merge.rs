@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use gpuledger_schema::{
     Condition, DeviceFacts, DeviceIndex, DeviceSpec, DeviceWord, GpuId, Name, Resources, ServerFacts,
-    ServerSpec, ServerWord,
+    ServerSpec, ServerWord, same_vendor,
 };
 use itertools::Itertools;
 
@@ -154,7 +154,7 @@ fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Opti
 /// The default name may be a mere guess, unless the server is known to have the listed one beside it.
 fn other_vendor(known: &[DeviceFacts], at: usize, spec: &DeviceSpec) -> bool {
     let (Some(own), Some(given)) = (&known[at].resource_name, &spec.resource_name) else { return false };
-    own.split('/').next() != given.split('/').next()
+    !same_vendor(own, given)
         && (*own != DeviceFacts::DEFAULT_RESOURCE_NAME
             || known.iter().any(|device| device.resource_name == spec.resource_name))
 }

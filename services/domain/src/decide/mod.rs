@@ -25,7 +25,6 @@ use gpuledger_schema::{
 
 pub(crate) use self::grant::Pick;
 use crate::answer::answer;
-use crate::collections::Shared;
 use crate::state::Fabric;
 use crate::{Need, State, permit, receipt};
 
@@ -104,10 +103,7 @@ impl State {
                 return Err(self.fabric(&command.fabric, caller).err().expect("it was just looked for"));
             };
             let settings = tenants::new_settings(fields);
-            self.fabrics.insert(
-                command.fabric.clone(),
-                Shared::new(Fabric::new(command.fabric.clone(), settings, at)),
-            );
+            self.add_fabric(at, &command.fabric, settings);
             return Ok((Decided::Applied, Events::from([Event::FabricCreated(settings)]), Vec::new()));
         };
 

@@ -2,6 +2,7 @@
 
 use gpuledger_schema::{
     Code, Counter, Event, Pkey, Plane, ReportedHold, TenantName, TenantProfile, TenantReport,
+    unknown_nvlink_tenant,
 };
 
 use super::{Decision, Draft};
@@ -109,7 +110,7 @@ impl Fabric {
         // This is what sources call a partition whose tenant they do not know.
         let name = match plane {
             Plane::Infiniband => Pkey(number).to_string(),
-            _ => format!("partition-{number}"),
+            _ => unknown_nvlink_tenant(number.into()),
         };
         let former =
             self.pools[plane].lease(number).and_then(|lease| lease.tenant).map(|ix| &self.tenants[ix]);

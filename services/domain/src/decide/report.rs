@@ -56,7 +56,7 @@ impl Draft<'_> {
                 let is_news = self.keep_aside(source, covers, tenants);
                 self.hear(Synced { set_aside: true, ..synced });
                 let drop = Surplus { unplaced: agreed - left, is_news, ..Surplus::default() };
-                self.reconcile(&about(source, FindingKind::SuspectReport), Scope::All, drop, |_| {
+                self.reconcile(&Subject::about(source, FindingKind::SuspectReport), Scope::All, drop, |_| {
                     (Some(agreed), Some(left))
                 });
                 self.warnings.push(format!(
@@ -129,7 +129,7 @@ impl Draft<'_> {
         self.emit(Event::Synced(Box::new(synced)));
         let source = &self.fabric.sources[&name];
         if !source.is_stale(self.at) {
-            self.close(&about(&name, FindingKind::StaleSource), ClosureCause::Settled);
+            self.close(&Subject::about(&name, FindingKind::StaleSource), ClosureCause::Settled);
         } else if counts {
             self.warnings.push(format!(
                 "source {name} is stale: it still repeats its listing of {}, which confirms no later release",
@@ -152,7 +152,7 @@ impl Draft<'_> {
         }
         self.hear(synced);
         if self.replaces_kept_report(listing) {
-            self.close(&about(source, FindingKind::SuspectReport), ClosureCause::Settled);
+            self.close(&Subject::about(source, FindingKind::SuspectReport), ClosureCause::Settled);
         }
 
         concerned.extend(self.concerned(listing));
@@ -256,11 +256,6 @@ impl Draft<'_> {
         }
         sightings
     }
-}
-
-/// The subject of a finding about a source itself.
-pub(super) fn about(source: &Name, kind: FindingKind) -> Subject {
-    Subject { tenant: None, source: Some(source.clone()), counter: None, kind }
 }
 
 pub(super) fn sighting(

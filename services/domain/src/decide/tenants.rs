@@ -122,14 +122,11 @@ impl Draft<'_> {
         let held = tenant.counters.iter().filter(|&(_, value)| value > 0);
         let held = held.map(|(counter, value)| format!("{counter} is {value}")).join(", ");
         if !held.is_empty() {
-            return Err(Code::StillHeld
-                .because(format!("{name} still has holds ({held}); release them with all: true")));
+            return Err(
+                Code::StillHeld.because(format!("{name} still has holds ({held}); release them all first"))
+            );
         }
-        let mut leaks = self
-            .fabric
-            .findings_of(name)
-            .filter(|(subject, finding)| subject.kind.is_leak() && !finding.dismissed);
-        if let Some((subject, finding)) = leaks.next().filter(|_| !force) {
+        if let Some((subject, finding)) = self.fabric.open_leaks(tenant).next().filter(|_| !force) {
             let (source, counter) = (subject.source.iter().format(""), subject.counter.iter().format(""));
             return Err(Code::StillHeld.because(format!(
                 "{name} is leaking: source {source} still shows {} of {counter} (finding {}); repair that, or use force",
@@ -137,7 +134,6 @@ impl Draft<'_> {
                 finding.id
             )));
         }
-        drop(leaks);
         let tenant_id = tenant.profile().expect("a live tenant has a profile").tenant_id;
         self.emit(Event::TenantDeleted { tenant: name.clone(), tenant_id });
         Ok(())

@@ -1,12 +1,13 @@
 //! What happens because time passes: leases end, ports are found stranded, and sources go stale.
 
-use gpuledger_schema::{CommandEntry, Decided, Entry, FindingKind, Name, ReleaseCause, Time};
+use gpuledger_schema::{
+    Caller, CommandEntry, Decided, Entry, FindingKind, Name, ReleaseCause, Subject, Time,
+};
 use itertools::Itertools;
 
 use super::Draft;
 use super::findings::Scope;
 use super::release::all_planes;
-use super::report::about;
 use crate::State;
 use crate::compare::Surplus;
 use crate::state::Fabric;
@@ -30,7 +31,7 @@ impl State {
             draft.open_stale_sources(up_since);
             let Draft { events, warnings, .. } = draft;
             self.advance(at, &events);
-            let (actor, result) = (Name::constant("ledger"), Decided::Applied);
+            let (actor, result) = (Caller::LEDGER.name, Decided::Applied);
             entries.push(Entry::Command(CommandEntry {
                 fabric,
                 receipt: None,
@@ -91,7 +92,9 @@ impl Draft<'_> {
             overdue.filter(|(earliest, source)| self.fabric.stale_at(source, *earliest, up_since) <= self.at);
         for source in stale.map(|(_, source)| source.clone()).collect_vec() {
             let silence = Surplus { unplaced: 1, is_news: true, ..Surplus::default() };
-            self.reconcile(&about(&source, FindingKind::StaleSource), Scope::All, silence, |_| (None, None));
+            self.reconcile(&Subject::about(&source, FindingKind::StaleSource), Scope::All, silence, |_| {
+                (None, None)
+            });
         }
     }
 }

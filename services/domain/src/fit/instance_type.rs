@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use gpuledger_schema::{Code, InstanceTypeView, Name, Page, Query, Refusal, Resources};
+use gpuledger_schema::{Code, InstanceTypeView, Name, Page, Query, Refusal, Resources, bad_cursor};
 use itertools::Itertools;
 
 use super::build::Build;
@@ -13,7 +13,6 @@ use super::product::Product;
 use super::shelf::each_seat;
 use crate::Reader;
 use crate::state::DeviceSet;
-use crate::view::bad_cursor;
 
 #[derive(Clone)]
 pub(super) struct InstanceType {

@@ -15,7 +15,7 @@ mod search;
 mod shelf;
 mod solve;
 
-use gpuledger_schema::{CandidateView, Code, Page, Plane, Planes, Query, Refusal, Want};
+use gpuledger_schema::{CandidateView, Code, Page, Plane, Planes, Query, Refusal, Want, bad_cursor};
 use itertools::Itertools;
 
 pub(crate) use self::index::Index;
@@ -24,7 +24,6 @@ use self::search::{Fit, Rank, Search};
 use crate::Reader;
 use crate::decide::Pick;
 use crate::state::{Fabric, Tenant, not_found};
-use crate::view::bad_cursor;
 
 impl Fabric {
     /// What to grant on each of the best servers for a shape. Whole GPUs come with their units on `planes`.

@@ -203,6 +203,19 @@ impl Fabric {
         own.map(|(subject, finding)| (subject, &**finding))
     }
 
+    /// Those that make a tenant `leaking`.
+    pub(crate) fn open_leaks<'a>(
+        &'a self,
+        tenant: &'a Tenant,
+    ) -> impl Iterator<Item = (&'a Subject, &'a Finding)> {
+        self.findings_of(&tenant.name)
+            .filter(|(subject, finding)| subject.kind.is_leak() && !finding.dismissed)
+    }
+
+    pub(crate) fn tenant_of(&self, subject: &Subject) -> Option<&Tenant> {
+        self.tenants.find(subject.tenant.as_ref()?)
+    }
+
     pub(crate) fn finding(&self, subject: &Subject) -> Option<&Finding> {
         self.findings.get(subject).map(|finding| &**finding)
     }

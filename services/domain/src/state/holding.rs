@@ -28,6 +28,11 @@ impl Holding {
         holding
     }
 
+    pub(crate) fn attached(mut self, attachment: Option<Attachment>) -> Self {
+        self.attachment = attachment;
+        self
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.attachment.is_none() && self.amounts.is_empty() && self.units.iter().all(DeviceSet::is_empty)
     }

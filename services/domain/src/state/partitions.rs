@@ -6,13 +6,10 @@
 use std::ops::{Index, IndexMut};
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Name, Pkey, Plane, TenantProfile, Time};
+use gpuledger_schema::{DEFAULT_NVLINK_PARTITION, Name, Pkey, Plane, TenantProfile, Time};
 
-use super::{Fabric, TenantIx};
+use super::TenantIx;
 use crate::collections::{Map, Set};
-
-/// The one above it is the partition in which every GPU starts.
-const HIGHEST_NVLINK_PARTITION: u16 = 32765;
 
 /// A value for each east-west plane.
 #[derive(Clone, Copy, Default, PartialEq, Encode, Decode)]
@@ -55,7 +52,7 @@ pub(crate) struct Lease {
 impl Pool {
     pub(crate) fn for_each_plane() -> EastWest<Self> {
         let pool = |fresh| Self { fresh, spare: Set::default(), leases: Map::default() };
-        EastWest([Pkey::HIGHEST, HIGHEST_NVLINK_PARTITION].map(pool))
+        EastWest([Pkey::HIGHEST, DEFAULT_NVLINK_PARTITION - 1].map(pool))
     }
 
     pub(crate) fn lease(&self, number: u16) -> Option<Lease> {
@@ -75,7 +72,7 @@ impl Pool {
         self.spare.extend(lease.spare_since.map(|since| (since, number)));
     }
 
-    fn take(&mut self, at: Time, number: u16, tenant: TenantIx, named: bool) {
+    pub(crate) fn take(&mut self, at: Time, number: u16, tenant: TenantIx, named: bool) {
         self.set(number, Lease { tenant: Some(tenant), named, spare_since: None });
         while self.fresh > 0 && (self.leases.contains_key(&self.fresh) || (!named && self.fresh > number)) {
             if !self.leases.contains_key(&self.fresh) {
@@ -85,7 +82,7 @@ impl Pool {
         }
     }
 
-    fn give_back(&mut self, at: Time, number: u16, tenant: TenantIx) {
+    pub(crate) fn give_back(&mut self, at: Time, number: u16, tenant: TenantIx) {
         let lease = self.leases[&number];
         if lease.tenant == Some(tenant) {
             self.set(number, Lease { spare_since: lease.spare_since.or(Some(at)), ..lease });
@@ -103,22 +100,4 @@ pub(crate) fn aliases_of(profile: &TenantProfile) -> impl Iterator<Item = Name> 
     let pkeys =
         named_pkeys(profile).map(|pkey| pkey.to_string()).filter(|pkey| pkey != profile.tenant.as_str());
     profile.aliases.iter().cloned().chain(pkeys.map(|pkey| pkey.parse().expect("a PKey is a valid name")))
-}
-
-impl Fabric {
-    pub(crate) fn take_number(&mut self, at: Time, tenant: TenantIx, plane: Plane, number: u16, named: bool) {
-        if let Some(former) = self.tenants[tenant].numbers[plane].replace(number) {
-            self.pools[plane].give_back(at, former, tenant);
-        }
-        self.pools[plane].take(at, number, tenant, named);
-    }
-
-    /// The row keeps them until a namesake takes it, since a lagging source still uses them.
-    pub(crate) fn give_back_numbers(&mut self, at: Time, tenant: TenantIx) {
-        for plane in self.planes().east_west().iter() {
-            if let Some(number) = self.tenants[tenant].numbers[plane] {
-                self.pools[plane].give_back(at, number, tenant);
-            }
-        }
-    }
 }

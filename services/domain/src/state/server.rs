@@ -111,6 +111,16 @@ impl Server {
         }
     }
 
+    /// A lot of another tenant that rules out these holds. Only shares of a GPU may belong to several.
+    pub(crate) fn blocker(&self, tenant: TenantIx, wanted: &Holding) -> Option<&Lot> {
+        self.lots.iter().filter(|lot| lot.tenant != tenant).find(|Lot { holding: theirs, .. }| {
+            wanted.is_dedicated()
+                || theirs.is_dedicated()
+                || self.occupied_by(theirs).overlaps(&wanted.gpus())
+                || theirs.gpus().overlaps(&wanted.shares(&self.hardware))
+        })
+    }
+
     /// Whether anybody holds anything of a device, or of a part of it if it is a GPU.
     pub(crate) fn is_held(&self, device: DeviceIndex) -> bool {
         self.lots.iter().any(|lot| lot.holding.devices(&self.hardware).contains(device))

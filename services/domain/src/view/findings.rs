@@ -1,14 +1,13 @@
-//! Findings and sources. Pending findings are derived here, on reading.
+//! Findings and sources.
 
 use gpuledger_schema::{
-    Counter, DisputedHold, FindingEvidence, FindingId, FindingKind, FindingState, FindingView, Page, Query,
+    DisputedHold, FindingEvidence, FindingId, FindingKind, FindingState, FindingView, Page, Query,
     ReclaimView, Refusal, SourceView, Subject, Time,
 };
 use itertools::{Either, Itertools};
 
 use super::{Reader, parse_cursor, parse_state};
-use crate::compare::{Claim, NOW, Surplus};
-use crate::state::{Fabric, Finding, Part, ServerIx, Tenant, no_finding, saturate};
+use crate::state::{Fabric, Finding, Part, ServerIx, Tenant, no_finding};
 
 /// An open finding, or the size of a pending one.
 #[derive(Clone, Copy)]
@@ -163,20 +162,10 @@ impl Fabric {
         })
     }
 
-    /// Whether a source shows more of a re-created tenant than it has held at any moment of its own life.
-    pub(crate) fn is_inherited(&self, claim: Claim) -> bool {
-        let Claim { tenant, .. } = claim;
-        tenant.deleted_at.and(tenant.account.as_ref()).is_some_and(|account| {
-            self.difference(claim, tenant.servers.iter().copied(), account.created_at).excess.size() > 0
-        })
-    }
-
     /// A tenant's `leak`, `conflict` and `stranded` findings, open and pending, without their units.
     /// `discreet` leaves out those that it inherited.
     pub(crate) fn leaks(&self, tenant: &Tenant, discreet: bool) -> Vec<FindingView> {
-        let open = self
-            .findings_of(&tenant.name)
-            .filter(|(subject, finding)| subject.kind.is_leak() && !finding.dismissed);
+        let open = self.open_leaks(tenant);
         let pending =
             self.pending_leaks(tenant).into_iter().map(|(subject, size)| (subject, Standing::Pending(size)));
         let mut leaks = open
@@ -186,75 +175,6 @@ impl Fabric {
         leaks.retain(|(subject, standing)| !(discreet && self.inherits(tenant, subject, *standing)));
         worst_first(&mut leaks);
         leaks.iter().map(|(subject, standing)| self.finding_summary(subject, *standing)).collect()
-    }
-
-    /// These come from totals that `apply` keeps, so a release pays nothing for the size of its tenant.
-    pub(super) fn pending_leaks(&self, tenant: &Tenant) -> Vec<(Subject, u64)> {
-        let mut pending = Vec::new();
-        for gap in &tenant.gaps {
-            let claim = Claim { source: &self.sources[&gap.source], tenant, measure: &gap.measure };
-            let leak = saturate(gap.leak).saturating_add(self.unplaced_excess(claim));
-            for (kind, size) in [(FindingKind::Conflict, saturate(gap.conflict)), (FindingKind::Leak, leak)] {
-                if size > 0 {
-                    let subject = claim.subject(kind);
-                    let known = self.finding(&subject).map_or(0, Finding::size);
-                    pending.extend((size > known).then(|| (subject, size - known)));
-                }
-            }
-        }
-        for plane in self.planes().east_west().iter().filter(|_| !tenant.stranded_on.is_empty()) {
-            let subject = tenant.stranded_subject(Counter::of_units(plane));
-            pending.extend(
-                Some(self.pending_units(&subject).size())
-                    .filter(|&size| size > 0)
-                    .map(|size| (subject, size)),
-            );
-        }
-        pending
-    }
-
-    fn pending_shortages<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = (Subject, u64)> {
-        let claims = self.claims(tenant).take_while(|_| !tenant.servers.is_empty());
-        let subjects = claims.map(|claim| claim.subject(claim.shortage_kind()));
-        subjects
-            .map(|subject| (self.pending_units(&subject).size(), subject))
-            .filter(|&(size, _)| size > 0)
-            .map(|(size, subject)| (subject, size))
-    }
-
-    /// The difference as it stands now, less what a finding already says.
-    fn pending_units(&self, subject: &Subject) -> Surplus {
-        let tenant = subject
-            .tenant
-            .as_ref()
-            .and_then(|name| self.tenants.find(name))
-            .expect("only a tenant has pending findings");
-        let Some(claim) = self.claim(subject) else {
-            let counter =
-                Counter::of_units(subject.counter.as_ref().expect("ports are stranded on a counter").plane());
-            return self.stranded(tenant, counter, tenant.stranded_on.iter().copied(), |_, opened| !opened);
-        };
-        let difference = self.difference(claim, tenant.servers.iter().copied(), NOW);
-        let whole = if subject.kind.is_leak() { difference.excess } else { difference.shortage };
-        let (known, mut pending) = (self.finding(subject), Surplus::default());
-        if subject.kind != FindingKind::Conflict {
-            pending.unplaced = whole.unplaced.saturating_sub(known.map_or(0, |known| known.unplaced));
-        }
-        for (server, part) in whole.parts {
-            let split = || self.servers[server].split_excess(tenant.ix, claim.measure, &part);
-            let part = match subject.kind {
-                FindingKind::Leak => split().0,
-                FindingKind::Conflict => split().1,
-                _ => part,
-            };
-            pending.put(
-                server,
-                known
-                    .and_then(|known| known.parts.get(&server))
-                    .map_or(part.clone(), |known| part.minus(known)),
-            );
-        }
-        pending
     }
 
     fn finding_summary(&self, subject: &Subject, standing: Standing) -> FindingView {
@@ -283,11 +203,7 @@ impl Fabric {
 
     /// A lag explains the difference, so it began with the tenant's last change.
     fn pending_since(&self, subject: &Subject) -> Time {
-        let changed = subject
-            .tenant
-            .as_ref()
-            .and_then(|name| self.tenants.find(name)?.changed)
-            .map(|(changed, _)| changed);
+        let changed = self.tenant_of(subject).and_then(|tenant| tenant.changed).map(|(changed, _)| changed);
         changed
             .or_else(|| Some(self.sources.get(subject.source.as_ref()?)?.received_at))
             .unwrap_or(self.created_at)

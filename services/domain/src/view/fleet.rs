@@ -4,11 +4,11 @@ use std::ops::Bound;
 
 use gpuledger_schema::{
     DeviceFacts, DeviceIndex, DeviceView, FabricView, Page, Plane, PortView, Query, Refusal, ServerView,
-    ShareView, SlotView, UnitState, Withholding,
+    ShareView, SlotView, UnitState, Withholding, bad_cursor,
 };
 use itertools::{Either, Itertools};
 
-use super::{Reader, after, bad_cursor, parse_cursor, parse_state};
+use super::{Reader, after, parse_cursor, parse_state};
 use crate::gate::Gate;
 use crate::state::{DeviceSet, Fabric, Holding, Lot, Place, Server, Tenant};
 

@@ -7,7 +7,9 @@ mod tenants;
 use std::ops::Bound;
 use std::str::FromStr;
 
-use gpuledger_schema::{Caller, Code, FabricName, FabricView, Page, Query, Refusal, TenantName, Time};
+use gpuledger_schema::{
+    Caller, Code, FabricName, FabricView, Page, Query, Refusal, TenantName, Time, bad_cursor,
+};
 use itertools::Itertools;
 
 use crate::state::{Fabric, Tenant, TenantIx};
@@ -138,10 +140,6 @@ fn after(query: &Query) -> Bound<&str> {
 
 pub(crate) fn parse_cursor<T: FromStr>(cursor: Option<&str>) -> Result<Option<T>, Refusal> {
     cursor.map(str::parse).transpose().map_err(|_| bad_cursor())
-}
-
-pub(crate) fn bad_cursor() -> Refusal {
-    Code::InvalidQuery.because("cursor: give the `next` of the page before, unchanged")
 }
 
 fn parse_state<T: FromStr + std::fmt::Display + strum::VariantArray>(

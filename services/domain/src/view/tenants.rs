@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use gpuledger_schema::{
-    AllocationId, AllocationView, FindingKind, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query,
-    Refusal, Resources, TenantView, Time, Verdict, nvlink_domain,
+    AllocationId, AllocationView, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query, Refusal,
+    Resources, TenantView, nvlink_domain,
 };
 use itertools::{Either, Itertools};
 
 use super::{Reader, after, parse_cursor};
-use crate::compare::Claim;
-use crate::state::{Allocation, Fabric, Server, Source, Tenant};
+use crate::state::{Allocation, Tenant};
 use crate::usage::WHOLE;
 
 impl Reader<'_> {
@@ -136,76 +135,5 @@ impl Reader<'_> {
             expires_at: terms.expires_at,
             ended_at: None,
         }
-    }
-}
-
-impl Fabric {
-    /// Every source's word on each counter of a tenant.
-    pub(crate) fn claims<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = Claim<'a>> {
-        self.sources
-            .values()
-            .flat_map(move |source| source.seen.keys().map(move |measure| Claim { source, tenant, measure }))
-    }
-
-    pub(crate) fn verdict(&self, tenant: &Tenant, now: Time) -> Verdict {
-        let mut findings = self.findings_of(&tenant.name);
-        if findings.any(|(subject, finding)| subject.kind.is_leak() && !finding.dismissed) {
-            return Verdict::Leaking;
-        }
-        let pending = self.pending_leaks(tenant);
-        // A source that is not live may never look again, so its excess counts only if it saw the last change.
-        let stands = |Claim { source, measure, .. }: Claim| {
-            let looked = source.seen.get(measure).and_then(|coverage| coverage.latest);
-            source.is_live() || looked > tenant.changed.map(|(changed, _)| changed)
-        };
-        if pending.iter().any(|(subject, _)| self.claim(subject).is_none_or(stands))
-            || self.is_unconfirmed(tenant)
-        {
-            return Verdict::Pending;
-        }
-        let dismissed = self
-            .findings_of(&tenant.name)
-            .any(|(subject, _)| matches!(subject.kind, FindingKind::Leak | FindingKind::Conflict));
-        if pending.is_empty() && !dismissed && self.is_verified(tenant, now) {
-            Verdict::Clean
-        } else {
-            Verdict::Unverified
-        }
-    }
-
-    /// Whether a live source has yet to look at something that the tenant released.
-    pub(crate) fn is_unconfirmed(&self, tenant: &Tenant) -> bool {
-        let Some((changed, last)) = tenant.changed else { return false };
-        let behind = |source: &&Source| {
-            source.seen.values().any(|coverage| coverage.everywhere.is_none_or(|looked| looked <= changed))
-        };
-        let waits = |source: &Source, server: &Server| {
-            self.unconfirmed(source, server).any(|(past, _)| past.tenant == tenant.ix)
-        };
-        // Right after a release, its own server settles the question.
-        let servers = || std::iter::once(&self.servers[last]).chain(self.servers_of(tenant));
-        let mut watchers = self.watchers.iter().map(|name| &*self.sources[name]).filter(behind);
-        watchers.any(|source| servers().any(|server| waits(source, server)))
-    }
-
-    /// Whether on each plane a source that is not stale has reported on the tenant's servers since its holds
-    /// last changed.
-    fn is_verified(&self, tenant: &Tenant, now: Time) -> bool {
-        let changed = tenant.changed.map(|(changed, _)| changed).max(self.restored_at);
-        self.planes().iter().all(|plane| {
-            let sources = self.sources.values().filter(|source| !source.is_stale(now));
-            let seen =
-                sources.flat_map(|source| &source.seen).filter(|(_, coverage)| coverage.latest > changed);
-            let on_plane = seen.filter(|(measure, _)| {
-                self.counts_gpus(measure) && self.planes_behind(measure).contains(plane)
-            });
-            let coverages = on_plane.map(|(_, coverage)| coverage).collect_vec();
-            let looked_at = |server: &Server| {
-                server.hardware.retired || coverages.iter().any(|coverage| coverage.of(server.ix) > changed)
-            };
-            !coverages.is_empty()
-                && (coverages.iter().any(|coverage| coverage.everywhere > changed)
-                    || self.servers_of(tenant).all(looked_at))
-        })
     }
 }

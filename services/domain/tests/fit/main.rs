@@ -7,8 +7,8 @@ mod instance_types;
 #[path = "../rules/ledger.rs"]
 mod ledger;
 mod oracle;
+mod pitfalls;
 mod shapes;
-mod upstream_bugs;
 
 use gpuledger_schema::{Answer, CandidateView, Hold, Page, Plane, Problem, Query, Refusal, Reply};
 use itertools::Itertools;

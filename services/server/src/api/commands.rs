@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use axum::http::Method;
 use axum::response::Response;
-use gpuledger_schema::{Answer, Body, Code, Command, CommandId, Refusal, Reply, Role, limits};
+use gpuledger_domain::may_sync;
+use gpuledger_schema::{Answer, Body, Code, Command, CommandId, Refusal, Reply, limits};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::http::reply;
@@ -28,8 +29,8 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn submit(mut call: Call) -> Result<Response, Refusal> {
-    let syncs = !matches!(call.caller().role, Role::Tenant | Role::Reader);
-    let bytes = call.bytes(if syncs { limits::BODY_BYTES } else { BODY_BYTES_WITHOUT_SYNC }).await?;
+    let most = if may_sync(call.caller()) { limits::BODY_BYTES } else { BODY_BYTES_WITHOUT_SYNC };
+    let bytes = call.bytes(most).await?;
     let (app, size) = (&call.app, bytes.len());
     let mut body = intake::parse(app, bytes).await?;
     if let Some(key) = call.header("idempotency-key")? {

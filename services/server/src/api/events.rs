@@ -5,7 +5,6 @@ use std::io::Write;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderValue, Method};
 use axum::response::Response;
 use bytes::Bytes;
@@ -110,8 +109,7 @@ fn follow(call: Call, history: History) -> Response {
     // A first chunk makes proxies and browsers pass the headers on at once.
     let chunks =
         stream::iter([Bytes::from_static(b"retry: 1000\n\n")]).chain(chunks).map(Ok::<_, Infallible>);
-    let mut response = reply::content(EVENT_STREAM, Body::from_stream(chunks));
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let mut response = reply::uncached(reply::content(EVENT_STREAM, Body::from_stream(chunks)));
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }

@@ -109,20 +109,21 @@ fn fabrics(out: &mut Families, call: &Call) -> Result<(), Refusal> {
         out.gauge("held_quarantined_gpus", "The held GPUs that are in quarantine.")
             .add(&[fabric], view.held_quarantined_gpus);
 
-        let held = all(None, |query| reader.tenants(query), |tenant| tenant.counters)?;
+        let tenants = Page::all(Query::new(), |query| reader.tenants(query))?;
         for &counter in Counter::ALL {
-            let sum: u64 = held.iter().map(|counters| counters[counter]).sum();
+            let sum: u64 = tenants.iter().map(|tenant| tenant.counters[counter]).sum();
             out.gauge("held", "Each counter, summed over the tenants.")
                 .add(&[fabric, ("counter", &counter)], sum);
         }
 
-        let open = all(Some(FindingState::Open), |query| reader.findings(query), |finding| finding.kind)?;
+        let open = Query { state: Some(FindingState::Open.to_string()), ..Query::new() };
+        let open = Page::all(open, |query| reader.findings(query))?;
         for kind in FindingKind::VARIANTS {
-            let count = open.iter().filter(|&open| open == kind).count();
+            let count = open.iter().filter(|open| open.kind == *kind).count();
             out.gauge("findings", "Open findings by kind.").add(&[fabric, ("kind", kind)], count);
         }
 
-        let mut sources = all(None, |query| reader.sources(query), |source| source)?;
+        let mut sources = Page::all(Query::new(), |query| reader.sources(query))?;
         sources.sort_by_key(|source| (!source.stale, !source.live, source.observed_at));
         truncated |= sources.len() > SOURCES;
         for source in sources.iter().take(SOURCES) {
@@ -137,24 +138,6 @@ fn fabrics(out: &mut Families, call: &Call) -> Result<(), Refusal> {
     out.gauge("metrics_truncated", "Whether some fabrics or sources have no series.")
         .set(u8::from(truncated));
     Ok(())
-}
-
-/// What `keep` takes from each item of every page.
-fn all<T, Kept>(
-    state: Option<FindingState>,
-    list: impl Fn(&Query) -> Result<Page<T>, Refusal>,
-    keep: impl Fn(T) -> Kept,
-) -> Result<Vec<Kept>, Refusal> {
-    let (limit, state) = (Some(limits::PAGE_ITEMS), state.map(|state| state.to_string()));
-    let (mut query, mut kept) = (Query { limit, state, ..Query::default() }, Vec::new());
-    loop {
-        let page = list(&query)?;
-        kept.extend(page.items.into_iter().map(&keep));
-        query.cursor = page.next;
-        if query.cursor.is_none() {
-            return Ok(kept);
-        }
-    }
 }
 
 type Label<'a> = (&'static str, &'a dyn Display);

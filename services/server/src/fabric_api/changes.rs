@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use gpuledger_schema::{Action, Allocate, Answer, Checked, Code, Command, Reply, parse_json};
+use gpuledger_schema::{Action, Allocate, Answer, Checked, Code, Command, Reply, body_text, parse_json};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -92,8 +92,7 @@ impl Change {
     ) -> Result<(Self, T), Failure> {
         let (bytes, app) = (call.bytes(BODY_BYTES).await?, call.app.clone());
         let read = move || {
-            let not_text = |error| Code::InvalidCommand.because(format!("the body is not UTF-8: {error}"));
-            let text = match str::from_utf8(&bytes).map_err(not_text)?.trim() {
+            let text = match body_text(&bytes)?.trim() {
                 "" | "null" => "{}",
                 text => text,
             };

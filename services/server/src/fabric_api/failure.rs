@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::http::reply;
 
-const HOW_TO_RELEASE: &str = "first: the servers of allotedGpus with PATCH DELETE, and ports on other servers with \
-    POST /gpus DELETE, naming the servers that inventoryPorts or nmxc/inventory shows";
+const HOW_TO_RELEASE: &str = ". PATCH DELETE releases the servers of allotedGpus, and POST /gpus DELETE the ports on \
+    other servers, which inventoryPorts or nmxc/inventory shows";
 
 pub(super) struct Failure {
     code: &'static str,
@@ -46,7 +46,7 @@ impl Failure {
 impl From<Refusal> for Failure {
     fn from(mut refusal: Refusal) -> Self {
         if refusal.code == Code::StillHeld {
-            refusal.detail = refusal.detail.replace("with all: true", HOW_TO_RELEASE);
+            refusal.detail += HOW_TO_RELEASE;
         }
         let code = match refusal.code {
             Code::InvalidCommand => "INVALID_REQUEST_BODY",

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gpuledger_domain::Reader;
+use gpuledger_domain::{Need, Reader, permit};
 use gpuledger_schema::{
-    Code, DeviceView, Digest, FabricName, FindingState, GpuId, Guid, Name, Pkey, Plane, Query, Refusal,
+    Code, DeviceView, Digest, FabricName, FindingState, GpuId, Guid, Name, Page, Pkey, Plane, Query, Refusal,
     ServerName, ServerView, SlotView, TenantName, TenantView, UnitState, nvlink_domain,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::tenants::{APPLIED, partition};
-use super::{Handled, all, view};
+use super::{Handled, view};
 use crate::http::reply;
 use crate::{Call, Lane};
 
@@ -101,7 +101,7 @@ pub(super) async fn fabrics(call: Call) -> Handled {
     let app = call.app.clone();
     let list = move || {
         let (now, state) = (call.app.ledger.now(), call.app.ledger.state());
-        all(Query::default(), |query| state.fabrics(now, call.caller(), query))
+        Page::all(Query::default(), |query| state.fabrics(now, call.caller(), query))
     };
     let fabrics = app.run(Lane::Page, list).await?.into_iter().map(|fabric| {
         let (north_south, east_west) =
@@ -128,7 +128,7 @@ pub(super) async fn fabrics(call: Call) -> Handled {
 /// Those that could be dedicated now.
 pub(super) async fn available(call: Call) -> Handled {
     view(call, |call, reader| {
-        check_sees_fleet(call)?;
+        permit(call.caller(), Need::Fleet(&call.path("fabric")?))?;
         let is_free = |server: &ServerView| {
             server.tenants.is_empty() && server.free_gpus > 0 && server.free_gpus == server.slots.len() as u64
         };
@@ -141,9 +141,9 @@ pub(super) async fn available(call: Call) -> Handled {
 /// The ledger reads no UFM itself. Listing the findings compares what the sources last said with the present holds.
 pub(super) async fn sync(call: Call) -> Handled {
     view(call, |call, reader| {
-        check_sees_fleet(call)?;
+        permit(call.caller(), Need::Fleet(&call.path("fabric")?))?;
         reader.check_plane(Plane::Infiniband)?;
-        let (hosts, findings) = (servers(reader, None)?, all(Query::default(), |query| reader.findings(query))?);
+        let (hosts, findings) = (servers(reader, None)?, Page::all(Query::default(), |query| reader.findings(query))?);
         let open = findings.iter().filter(|finding| finding.state == FindingState::Open).count();
         let pending = findings.len() - open;
         Ok(json!({
@@ -299,23 +299,12 @@ pub(super) async fn gpus(call: Call) -> Handled {
     .await
 }
 
-/// A tenant's lists have only its own servers, which would pass for the whole fleet.
-fn check_sees_fleet(call: &Call) -> Result<(), Refusal> {
-    match &call.caller().tenant {
-        Some(own) => Err(Code::Forbidden.because(format!(
-            "this token sees only the servers of tenant {}; use an operator's or a reader's",
-            own.name
-        ))),
-        None => Ok(()),
-    }
-}
-
 fn servers(reader: &Reader, tenant: Option<TenantName>) -> Result<Vec<ServerView>, Refusal> {
-    all(Query { tenant, ..Query::default() }, |query| reader.servers(query))
+    Page::all(Query { tenant, ..Query::default() }, |query| reader.servers(query))
 }
 
 fn tenants(reader: &Reader) -> Result<BTreeMap<TenantName, TenantView>, Refusal> {
-    let tenants = all(Query::default(), |query| reader.tenants(query))?;
+    let tenants = Page::all(Query::default(), |query| reader.tenants(query))?;
     Ok(tenants.into_iter().map(|tenant| (tenant.name.clone(), tenant)).collect())
 }
 
@@ -329,7 +318,7 @@ fn slotted<'a>(
     server: &'a ServerView,
 ) -> Result<impl Iterator<Item = (&'a SlotView, DeviceView)>, Refusal> {
     let on_server = Query { server: Some(server.name.clone()), ..Query::default() };
-    Ok(server.slots.iter().zip(all(on_server, |query| reader.devices(query))?))
+    Ok(server.slots.iter().zip(Page::all(on_server, |query| reader.devices(query))?))
 }
 
 fn holder(slot: &SlotView, plane: Plane) -> Option<&TenantName> {

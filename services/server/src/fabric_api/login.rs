@@ -1,7 +1,5 @@
 //! Logging in with a token's name and secret, as the Terraform provider does and as the SDKs do.
 
-use axum::http::HeaderValue;
-use axum::http::header::CACHE_CONTROL;
 use gpuledger_engine::Principal;
 use gpuledger_schema::{Code, Refusal};
 use serde::Deserialize;
@@ -115,7 +113,5 @@ fn single(app: &App, session: &Session) -> Handled {
 }
 
 fn private(body: Value) -> Handled {
-    let mut response = reply::json(&body);
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    Ok(response)
+    Ok(reply::uncached(reply::json(&body)))
 }

@@ -12,7 +12,7 @@ mod tenants;
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
 use gpuledger_domain::Reader;
-use gpuledger_schema::{Page, Query, Refusal, limits};
+use gpuledger_schema::Refusal;
 use serde::Serialize;
 
 use self::failure::Failure;
@@ -100,17 +100,4 @@ async fn view<T: Serialize>(
 fn with_reader<T>(call: &Call, read: impl FnOnce(&Reader) -> Result<T, Refusal>) -> Result<T, Refusal> {
     let (now, state) = (call.app.ledger.now(), call.app.ledger.state());
     read(&state.read(now, call.caller(), &call.path("fabric")?)?)
-}
-
-/// The items of every page: this API has none.
-fn all<T>(filter: Query, page: impl Fn(&Query) -> Result<Page<T>, Refusal>) -> Result<Vec<T>, Refusal> {
-    let (mut query, mut all) = (Query { limit: Some(limits::PAGE_ITEMS), ..filter }, Vec::new());
-    loop {
-        let Page { items, next, .. } = page(&query)?;
-        all.extend(items);
-        query.cursor = next;
-        if query.cursor.is_none() {
-            return Ok(all);
-        }
-    }
 }

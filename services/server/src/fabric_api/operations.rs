@@ -3,7 +3,7 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use gpuledger_domain::{Need, permit, receipt};
+use gpuledger_domain::{receipt, sent_by};
 use gpuledger_schema::{
     Action, Answer, Code, CommandEntry, Decided, Digest, Entry, Outcome, Problem, Refusal, Reply, TenantName,
 };
@@ -86,7 +86,7 @@ pub(super) async fn start(mut change: Change) -> Handled {
         let first = if replayed { store.number_of_seq(seq)?.max(1) } else { head };
         for number in first..=store.head().number {
             match entry_of(&*store.record(number)?, key) {
-                Some(entry) if is_own(call, entry) => return Ok(format!("op-{number}-{key}")),
+                Some(entry) if sent_by(call.caller(), entry) => return Ok(format!("op-{number}-{key}")),
                 Some(_) => return Err(Code::IdReused.because("another token has used this Idempotency-Key")),
                 None => {}
             }
@@ -120,7 +120,7 @@ fn find(call: &Call, id: &str) -> Result<Value, Refusal> {
         return Err(unknown());
     }
     let record = store.record(number)?;
-    let entry = entry_of(&record, key).filter(|entry| is_own(call, entry)).ok_or_else(unknown)?;
+    let entry = entry_of(&record, key).filter(|entry| sent_by(call.caller(), entry)).ok_or_else(unknown)?;
     let operation = entry.reason.as_deref().and_then(Operation::from_reason).ok_or_else(unknown)?;
     let failure = match &entry.result {
         Decided::Applied => None,
@@ -150,15 +150,7 @@ fn find(call: &Call, id: &str) -> Result<Value, Refusal> {
 
 fn entry_of(record: &Record, key: Digest) -> Option<&CommandEntry> {
     record.entries().iter().find_map(|entry| match entry {
-        Entry::Command(entry) if entry.receipt.as_ref()?.key(&entry.fabric) == key => Some(entry),
+        Entry::Command(entry) if entry.key() == Some(key) => Some(entry),
         _ => None,
     })
-}
-
-/// A later token of the same name may have another scope.
-fn is_own(call: &Call, entry: &CommandEntry) -> bool {
-    let (caller, scope) = (call.caller(), entry.receipt.as_ref().and_then(|receipt| receipt.scope));
-    entry.actor == caller.name
-        && scope == caller.tenant.as_ref().map(|tenant| tenant.id)
-        && permit(caller, Need::Read(Some(&entry.fabric))).is_ok()
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_domain::Reader;
 use gpuledger_schema::{
-    Attachment, Code, Counter, FabricName, Labels, PartitionView, Plane, Portion, Query, Refusal, ServerName,
-    TenantName, TenantView, Time, json_len, limits,
+    Attachment, Code, Counter, FabricName, Labels, Page, PartitionView, Plane, Portion, Query, Refusal,
+    ServerName, TenantName, TenantView, Time, json_len, limits,
 };
 use serde_json::{Value, json};
 
-use super::{Failure, Handled, all, view};
+use super::{Failure, Handled, view};
 use crate::Call;
 
 /// Says that the configuration is applied, so that no client waits for it.
@@ -22,7 +22,7 @@ const OWN_NAME: &str = "{}";
 pub(super) async fn list(call: Call) -> Handled {
     view(call, |call, reader| {
         let (fabric, attached) = (call.path("fabric")?, attached(reader, None)?);
-        let tenants = all(Query::default(), |query| reader.tenants(query))?;
+        let tenants = Page::all(Query::default(), |query| reader.tenants(query))?;
         // Each is printed at once, since a tree of them all would take many times the reply's memory.
         let print = |tenant| serde_json::value::to_raw_value(&shown(&fabric, tenant, &attached));
         let tenants: Vec<_> = tenants.iter().map(|tenant| print(tenant).expect("it is plain data")).collect();
@@ -85,7 +85,7 @@ type Attached = BTreeMap<TenantName, BTreeMap<ServerName, Option<String>>>;
 fn attached(reader: &Reader, only: Option<&TenantName>) -> Result<Attached, Refusal> {
     let (mut attached, has_compute) = (Attached::new(), reader.planes().contains(Plane::Compute));
     for allocation in
-        all(Query { tenant: only.cloned(), ..Query::default() }, |query| reader.allocations(query))?
+        Page::all(Query { tenant: only.cloned(), ..Query::default() }, |query| reader.allocations(query))?
     {
         let servers = attached.entry(allocation.tenant).or_default();
         for hold in allocation.holds.into_iter().filter(|hold| !hold.plane.is_some_and(Plane::is_east_west)) {

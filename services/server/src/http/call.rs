@@ -10,7 +10,7 @@ use axum::extract::{RawPathParams, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use gpuledger_engine::Principal;
-use gpuledger_schema::{Code, Refusal, parse_json};
+use gpuledger_schema::{Code, Refusal, body_text, parse_json};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -27,9 +27,9 @@ const SLOWEST_RATE: usize = 64 << 10;
 /// Of a body that is not a command.
 const JSON_BODY: usize = 1 << 20;
 
-pub struct Call {
-    pub app: Arc<App>,
-    pub head: Parts,
+pub(crate) struct Call {
+    pub(crate) app: Arc<App>,
+    pub(crate) head: Parts,
     /// Never locked: the mutex only lets a `&Call` cross threads.
     body: Mutex<Body>,
     path: Option<RawPathParams>,
@@ -44,31 +44,31 @@ impl Call {
         Self { app, head, body: Mutex::new(body), path, principal: None, charge: Charge::default() }
     }
 
-    pub fn caller(&self) -> &Principal {
+    pub(crate) fn caller(&self) -> &Principal {
         self.principal.as_ref().expect("only a public route has no caller")
     }
 
     /// The `{name}` part of the path.
-    pub fn path<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, Refusal> {
+    pub(crate) fn path<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, Refusal> {
         let invalid = |cause: &dyn Display| Code::InvalidQuery.because(format!("{name}: {cause}"));
         let part = self.path.iter().flatten().find(|&(key, _)| key == name);
         let (_, text) = part.ok_or_else(|| invalid(&"the path is not UTF-8"))?;
         text.parse().map_err(|error| invalid(&error))
     }
 
-    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+    pub(crate) fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         let pairs = form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes());
         serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
             .map_err(|error| Code::InvalidQuery.because(error.to_string()))
     }
 
-    pub fn header(&self, name: &'static str) -> Result<Option<&str>, Refusal> {
+    pub(crate) fn header(&self, name: &'static str) -> Result<Option<&str>, Refusal> {
         let text = self.head.headers.get(name).map(|value| str::from_utf8(value.as_bytes()));
         text.transpose().map_err(|_| Code::InvalidQuery.because(format!("{name}: the header is not UTF-8")))
     }
 
     /// The whole body, which may have `most` bytes.
-    pub async fn bytes(&mut self, most: usize) -> Result<Bytes, Refusal> {
+    pub(crate) async fn bytes(&mut self, most: usize) -> Result<Bytes, Refusal> {
         let too_large = || {
             let (size, unit) = if most < 1 << 20 { (most >> 10, "KiB") } else { (most >> 20, "MiB") };
             Code::TooLarge.because(format!("a body has at most {size} {unit} here; split it"))
@@ -102,9 +102,8 @@ impl Call {
     }
 
     /// A small JSON body.
-    pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
+    pub(crate) async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
         let bytes = self.bytes(JSON_BODY).await?;
-        let not_text = |error| Code::InvalidCommand.because(format!("the body is not UTF-8: {error}"));
-        parse_json(str::from_utf8(&bytes).map_err(not_text)?)
+        parse_json(body_text(&bytes)?)
     }
 }

@@ -48,10 +48,6 @@ pub struct Listen {
 
 impl Listen {
     pub const MAX_CONNECTIONS: usize = 4096;
-
-    pub fn on(address: SocketAddr) -> Self {
-        Self { address, tls: None, allow_plain_text: false, max_connections: Self::MAX_CONNECTIONS }
-    }
 }
 
 /// A certificate chain and its key.

@@ -1,4 +1,5 @@
-//! The machinery of HTTP, which knows no particular route.
+//! The machinery of HTTP, which serves a table of routes. Of those it singles out two: commands skip the
+//! router, and the probe of life is answered even when there are too many connections.
 
 mod call;
 mod listen;
@@ -7,9 +8,10 @@ pub(crate) mod reply;
 mod route;
 mod router;
 
-pub use call::Call;
+pub(crate) use call::Call;
 pub(crate) use listen::Listener;
 pub use listen::{Listen, Tls};
 pub use openapi::documents;
 pub(crate) use openapi::openapi;
-pub use route::{Access, Dialect, Route};
+pub(crate) use route::Dialect;
+pub use route::{Access, Route};

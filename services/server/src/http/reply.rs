@@ -1,7 +1,7 @@
 //! Responses.
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
@@ -23,6 +23,12 @@ pub(crate) fn content(media_type: &'static str, body: impl Into<Body>) -> Respon
 
 pub(crate) fn json(value: &impl Serialize) -> Response {
     content(JSON, to_json(value))
+}
+
+/// For what holds a secret, or never ends.
+pub(crate) fn uncached(mut response: Response) -> Response {
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
 }
 
 /// The answer to a read. A large one counts against a budget until the client has taken it.

@@ -32,14 +32,14 @@ pub enum Access {
 
 /// How a family of routes carries tokens and refusals.
 #[derive(Clone, Copy)]
-pub struct Dialect {
+pub(crate) struct Dialect {
     /// Who sent this `Authorization` header.
-    pub authenticate: fn(&App, &str) -> Result<Principal, Refusal>,
-    pub refuse: fn(Refusal) -> Response,
+    pub(crate) authenticate: fn(&App, &str) -> Result<Principal, Refusal>,
+    pub(crate) refuse: fn(Refusal) -> Response,
 }
 
 impl Dialect {
-    pub const NATIVE: Self = Self {
+    pub(crate) const NATIVE: Self = Self {
         authenticate: |app, header| app.authenticate(Self::bearer(header).ok_or_else(no_token)?),
         refuse: reply::refusal,
     };
@@ -81,7 +81,7 @@ pub(super) struct Doc {
 }
 
 impl Route {
-    pub fn new<F>(
+    pub(crate) fn new<F>(
         method: Method,
         path: impl Into<String>,
         access: Access,
@@ -102,51 +102,51 @@ impl Route {
     }
 
     /// Lists it in the OpenAPI document.
-    pub fn named(mut self, operation: &'static str, summary: &'static str) -> Self {
+    pub(crate) fn named(mut self, operation: &'static str, summary: &'static str) -> Self {
         self.doc.title = Some((operation, summary));
         self
     }
 
     /// Accepts these fields of `T` as query parameters. All others are refused.
-    pub fn takes<T: JsonSchema>(mut self, names: &[&'static str]) -> Self {
+    pub(crate) fn takes<T: JsonSchema>(mut self, names: &[&'static str]) -> Self {
         let described = names.iter().map(|&name| (name, T::json_schema as SchemaOf));
         self.parameters.get_or_insert_default().extend(described);
         self
     }
 
     /// Leaves the query unchecked: for pages, and for the APIs of others.
-    pub fn takes_any(mut self) -> Self {
+    pub(crate) fn takes_any(mut self) -> Self {
         self.parameters = None;
         self
     }
 
-    pub fn speaks(mut self, dialect: Dialect) -> Self {
+    pub(crate) fn speaks(mut self, dialect: Dialect) -> Self {
         self.dialect = dialect;
         self
     }
 
-    pub fn header<T: JsonSchema>(mut self, name: &'static str, meaning: &'static str) -> Self {
+    pub(crate) fn header<T: JsonSchema>(mut self, name: &'static str, meaning: &'static str) -> Self {
         self.doc.headers.push((name, meaning, SchemaGenerator::subschema_for::<T>));
         self
     }
 
-    pub fn body<T: JsonSchema>(mut self) -> Self {
+    pub(crate) fn body<T: JsonSchema>(mut self) -> Self {
         self.doc.body = Some(SchemaGenerator::subschema_for::<T>);
         self
     }
 
-    pub fn replies<T: JsonSchema>(mut self) -> Self {
+    pub(crate) fn replies<T: JsonSchema>(mut self) -> Self {
         self.doc.replies.push((reply::JSON, SchemaGenerator::subschema_for::<T>));
         self
     }
 
-    pub fn replies_as(mut self, media_type: &'static str) -> Self {
+    pub(crate) fn replies_as(mut self, media_type: &'static str) -> Self {
         self.doc.replies.push((media_type, SchemaGenerator::subschema_for::<String>));
         self
     }
 
     /// The status of a success, if not 200.
-    pub fn status(mut self, status: StatusCode) -> Self {
+    pub(crate) fn status(mut self, status: StatusCode) -> Self {
         self.doc.status = status;
         self
     }

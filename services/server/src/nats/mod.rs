@@ -17,15 +17,13 @@ use std::time::{Duration, Instant};
 use async_nats::connection::State;
 use async_nats::{Client, jetstream};
 use gpuledger_engine::Principal;
-use gpuledger_schema::{Caller, Code, Name, Refusal, Role};
+use gpuledger_schema::{Caller, Code, Refusal};
 use strum::{Display, VariantArray};
 use tokio::time::sleep;
 use tracing::warn;
 
 use crate::App;
 
-/// The actor of every command that comes over NATS.
-const ACTOR: Name = Name::constant("nats");
 const RETRY: Duration = Duration::from_millis(250);
 /// A fault that lasts is logged this often.
 const REMINDER: Duration = Duration::from_secs(60);
@@ -71,7 +69,7 @@ struct Bus {
 }
 
 pub(crate) fn start(app: &Arc<App>, client: Client) {
-    let operator = Principal::trusted(Caller::new(ACTOR, Role::Operator));
+    let operator = Principal::trusted(Caller::NATS);
     let bus = Arc::new(Bus { app: app.clone(), jetstream: jetstream::new(client.clone()), client, operator });
     for &part in Part::VARIANTS {
         app.tasks.spawn(app.stopping.clone().run_until_cancelled_owned(bus.clone().keep_running(part)));

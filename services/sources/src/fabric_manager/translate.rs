@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use gpuledger_schema::{
-    Attachment, Counter, DeviceSpec, GpuId, Name, Plane, ReportedHold, ServerName, ServerSpec, TenantName,
+    Attachment, Counter, DEFAULT_NVLINK_PARTITION, DeviceSpec, GpuId, NVLINK_DOMAIN, Name, Plane,
+    ReportedHold, ServerName, ServerSpec, TenantName, unknown_nvlink_tenant,
 };
 use itertools::Itertools;
 
 use super::replies::{Domain, GpuRow, Host, Replies, Tenant};
 use crate::Reading;
-use crate::draft::{self, Draft, NVLINK_DOMAIN, health, hold_on, label};
+use crate::draft::{self, Draft, health, hold_on, label};
 
-/// The NVLink partition of GPUs that nobody holds.
-const DEFAULT_PARTITION: u32 = 32766;
 /// Assumed of a server whose GPUs no reply lists. The tenant's total is reported as it was given.
 const USUAL_GPUS: u64 = 8;
 /// Starts the `ref` of each hold. A finding names the ledger's tenant, and a reclaim needs this name back.
@@ -120,8 +119,10 @@ impl Fabric {
                     let owner = partition.and_then(|id| owners.get(&id).copied());
                     let tenant =
                         [Some(&gpu.tenant_name), owner].into_iter().flatten().find(|name| !name.is_empty());
-                    let tenant = tenant.cloned().or(partition.map(|id| format!("partition-{id}")));
-                    if let Some(tenant) = tenant.filter(|_| partition != Some(DEFAULT_PARTITION)) {
+                    let tenant = tenant.cloned().or(partition.map(unknown_nvlink_tenant));
+                    if let Some(tenant) =
+                        tenant.filter(|_| partition != Some(u32::from(DEFAULT_NVLINK_PARTITION)))
+                    {
                         self.hold(&tenant, Plane::Nvlink, &tray.server_name)?.gpu_ids.push(gpu_id);
                     }
                 }

@@ -127,11 +127,6 @@ pub(super) fn of_hami(backend: &str) -> Option<Name> {
     VENDORS.iter().find(|vendor| is_among(backend, vendor.hami)).map(Vendor::resource_name)
 }
 
-/// Whether two resource names may be ways to ask for the same hardware.
-pub(super) fn same_vendor(one: &str, other: &str) -> bool {
-    one.split('/').next() == other.split('/').next()
-}
-
 impl Vendor {
     fn resource_name(&self) -> Name {
         label(&format!("{}/{}", self.domain, self.whole.split(' ').next().unwrap_or_default()))

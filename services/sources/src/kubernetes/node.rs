@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use gpuledger_schema::{DeviceFacts, DeviceSpec, Labels, Name, Resources, ServerName, ServerSpec};
+use gpuledger_schema::{
+    DeviceFacts, DeviceSpec, Labels, NVLINK_DOMAIN, Name, Resources, ServerName, ServerSpec, same_vendor,
+};
 use itertools::Itertools;
 
-use super::accelerators::{self, Class, Classifier, same_vendor};
+use super::accelerators::{self, Class, Classifier};
 use super::hami;
 use super::objects::{Object, Texts};
-use crate::draft::{self, ALL_GPUS, Draft, MEMORY, NVLINK_DOMAIN, Readiness, label};
+use crate::draft::{self, ALL_GPUS, Draft, MEMORY, Readiness, label};
 
 const NVIDIA: Name = DeviceFacts::DEFAULT_RESOURCE_NAME;
 const AMD: Name = Name::constant("amd.com/gpu");

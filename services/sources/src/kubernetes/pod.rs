@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use gpuledger_schema::{Name, ServerName};
+use gpuledger_schema::{Name, ServerName, same_vendor};
 use itertools::Itertools;
 
 use super::accelerators::{self, Class, Classifier};
@@ -48,7 +48,7 @@ impl Pod {
             containers.flat_map(|container| [&container.resources.requests, &container.resources.limits]);
         let resources = asked.chain([&spec.overhead]).flat_map(Amounts::keys).filter(|resource| {
             classifier.class(resource) != Class::Other
-                && !served.iter().any(|served| accelerators::same_vendor(served, resource))
+                && !served.iter().any(|served| same_vendor(served, resource))
         });
         let mut requests = Vec::new();
         for resource in resources.collect::<BTreeSet<_>>() {

@@ -1,4 +1,16 @@
 //! Captures of real systems, which belong to other projects. `GPULEDGER_SAMPLES` names their folder.
+//!
+//! | File | GitHub repository | Path |
+//! |---|---|---|
+//! | `k8s-nodes-mixed.json` | replicatedhq/troubleshoot | `pkg/analyze/files/nodes.json` |
+//! | `k8s-nodes-4gpu.json`, `k8s-pods-pending-bound.json` | microsoft/pai | `src/watchdog/src/testdata/{node,pod}_list.json` |
+//! | `k8s-nodes-cordoned.json` | microsoft/DLWorkspace | `src/docker-images/watchdog/test/data/dlws_nodes_list_with_unschedulable.json` |
+//! | `dra-slices-h100.json` | NVIDIA/aicr | `docs/conformance/cncf/evidence/secure-accelerator-access.md`, its YAML as JSON |
+//! | `dra-slices-vgpu.json`, `dra-claims-vgpu.json` | cncf/k8s-ai-conformance | `v1.36/vks/dra_support.md`, its YAML as JSON |
+//! | `slurm-nodes-25.11.json` | rackslab/Slurm-web | `tests/assets/slurmrestd/25.11/0.0.44/slurm-nodes.json` |
+//! | `slurm-nodes-two-types-24.11.json`, `slurm-jobs-two-nodes-24.11.json` | rackslab/Slurm-web | `tests/assets/slurmrestd/24.11/0.0.42/slurm-{node-with-gpus-model-allocated,job-gpus-multi-nodes}.json` |
+//! | `slurm-nodes-21.08.json` | mila-iqia/clockwork | `slurm_state_test/files/sinfo_1` |
+//! | `nvidia-smi-h200-mig.csv` | utkuozdemir/nvidia_gpu_exporter | `internal/captures/linux-x86_64__nvidia-h200-mig__590.48.01.txt`, the two CSV lines of its idle section |
 
 use std::io::Write;
 use std::path::Path;

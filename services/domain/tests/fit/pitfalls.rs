@@ -1,8 +1,7 @@
-//! Four bugs of other systems.
+//! Cases that schedulers are known to get wrong.
 
 use super::*;
 
-/// OpenStack Placement, bug 2025474.
 #[test]
 fn trees_a_child_device_and_its_own_server_fit_together() {
     let mut ledger = fleet(json!([
@@ -16,7 +15,6 @@ fn trees_a_child_device_and_its_own_server_fit_together() {
     ledger.misses(want, json!({"notEnough": 3}));
 }
 
-/// HAMi, pull request 2260.
 #[test]
 fn health_one_gate_serves_every_vendor_and_every_path() {
     for vendor in ["nvidia.com/gpu", "aws.amazon.com/neuron", "kunlunxin.com/xpu", "example.com/new"] {
@@ -42,7 +40,6 @@ fn health_one_gate_serves_every_vendor_and_every_path() {
     }
 }
 
-/// NVIDIA NVCF, pull request 807.
 #[test]
 fn instance_types_two_boards_of_one_model_publish_each_name_once() {
     let servers = [
@@ -68,7 +65,6 @@ fn instance_types_two_boards_of_one_model_publish_each_name_once() {
     }
 }
 
-/// KubeStellar Console, pull request 9216.
 #[test]
 fn sums_gpus_of_two_vendors_add_up_in_any_order() {
     for vendors in ["nvidia.com/gpu", "habana.ai/gaudi", "habana.ai/gaudi"].into_iter().permutations(3) {
