@@ -91,9 +91,48 @@ fn holds_by_name() {
         $ servers -t acme
             hgx-01 healthy 8 4
         $ servers hgx-01
-            4 free - - 5 held acme compute,infiniband
+            4 free healthy - - 5 held healthy acme compute,infiniband
         ",
     );
+}
+
+#[test]
+fn advice_works_as_it_is_printed() {
+    check(
+        &ledger(),
+        "
+        ! allocate -t zeta --gpus 1
+            `gpuledger tenant create` makes one
+        ! allocate -t acme --gpus 20
+            the largest has 8: ask for 8 with --server-count 3
+        ! devices --at '1d ago' -f east
+            did not exist at that moment
+        ! history --server hgx-1
+            did you mean
+        $ allocate -t acme -s hgx-01 --id order-1
+        $ release -t acme --all
+        $ allocate -t acme -s hgx-01 --id order-1
+            has ended since
+        ",
+    );
+}
+
+#[test]
+fn a_held_gpu_is_found_by_its_health_and_before_its_uuid_was_known() {
+    let ledger = ledger();
+    let seq = ledger.cli("allocate -t acme -s hgx-01 --json").ok().json()["seq"].clone();
+    let servers = json!([{"name": "hgx-01", "devices": [{"gpuId": 2, "uuid": "GPU-x"}]}]);
+    ledger.command(json!({"type": "sync", "source": "smi", "servers": servers})).ok();
+    ledger.cli(&format!("devices --uuid GPU-x --at {seq}")).ok().says("hgx-01 gpu2 gpu 2 held healthy acme");
+
+    ledger.cli("quarantine --uuid GPU-y").exits(1).says("no GPU has that UUID");
+    ledger.cli("quarantine --uuid GPU-x").ok();
+    assert_has(
+        &ledger.cli("devices --health quarantined --json").ok().json(),
+        json!({"items": [{"uuid": "GPU-x", "state": "held"}]}),
+    );
+    ledger.cli("servers hgx-01").ok().says("2 held quarantined acme");
+    ledger.cli("fabrics east").ok().says("quarantined 0 held-quarantined 1");
 }
 
 #[test]

@@ -58,7 +58,11 @@ fn the_worst_of_all_fabrics_comes_first_with_a_repair_that_works() {
     {
         paste(&ledger, repair).ok().says("outcome applied");
     }
+    ledger.cli("leaks").exits(3).says("waiting for the source's next report");
+    report(&ledger, "-west", &[("gone", "w1", &[1, 2, 3, 5])]);
     ledger.cli("leaks").exits(3).says("and the source still shows it");
+    report(&ledger, "-west", &[]);
+    ledger.cli("history --server w1 --last 1").ok().says("findingClosed");
     assert_has(
         &ledger.get("/v1/fabrics/east/tenants/acme").ok(),
         json!({"counters": {"ufmAllocatedPorts": 1}}),
@@ -78,7 +82,7 @@ fn idle_gpus_and_pending_differences_are_no_alarm() {
     let screen =
         ledger.cli("leaks").ok().says("1 east idle acme").says("0 alarms open, 1 difference pending.");
     assert!(!screen.stdout.contains("bolt"));
-    ledger.cli("leaks --pending").ok().says("2 east missing(pending) bolt");
+    ledger.cli("leaks --pending").ok().says("1 east missing(pending) bolt");
 }
 
 #[test]

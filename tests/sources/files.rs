@@ -126,7 +126,7 @@ fn an_old_file_gives_its_inventory_and_says_that_it_was_not_compared() {
     ledger
         .cli(&format!("sync --from kubernetes {file}"))
         .exits(1)
-        .says("holdings were not compared")
+        .says("no holdings were compared")
         .says("--observed-at");
     assert_has(&fabric(&ledger), json!({"gpus": 8}));
     assert_eq!(open_findings(&ledger), json!([]));

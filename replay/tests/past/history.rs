@@ -31,9 +31,17 @@ fn seqs<'a>(events: impl IntoIterator<Item = &'a EventView>) -> Vec<Seq> {
 }
 
 fn of_server(all: &[EventView], server: &str) -> Vec<EventView> {
+    let mut findings = Vec::new();
     let names = |view: &&EventView| {
         let mut is_named = false;
         view.event.each_server(|named| is_named |= **named == *server);
+        match &view.event {
+            Event::FindingOpened(change) | Event::FindingRevised(change) if is_named => {
+                findings.push(change.finding)
+            }
+            Event::FindingClosed(closure) => is_named = findings.contains(&closure.finding),
+            _ => {}
+        }
         is_named
     };
     all.iter().filter(names).cloned().collect()

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use gpuledger_schema::{EventView, FabricName, Guid, Name, Order, Page, Query, ServerName, TenantName, Time};
+use gpuledger_schema::{
+    EventView, FabricName, Guid, Name, Order, Page, Problem, Query, ServerName, TenantName, Time,
+};
 use serde::de::IgnoredAny;
 
 use crate::client::Client;
@@ -75,18 +77,20 @@ impl History {
     }
 }
 
-/// Passes on the ledger's refusal, with its near name, unless one of the query's fabrics has this one.
+/// Passes on the ledger's refusal, with its near name, if none of the query's fabrics has this one.
 async fn check_known(client: &Client, query: &Query, list: &str, name: &str) -> Result<()> {
     let fabrics = match &query.fabric {
         Some(fabric) => vec![fabric.clone()],
         None => client.fabrics(&Query::new()).await?,
     };
-    let mut known = Ok(());
+    let mut unknown = None;
     for fabric in &fabrics {
-        known = client.get(&["fabrics", fabric, list, name], &Query::new()).await.map(|IgnoredAny| ());
-        if known.is_ok() {
-            break;
+        match client.get::<IgnoredAny>(&["fabrics", fabric, list, name], &Query::new()).await {
+            Err(error) if error.downcast_ref().is_some_and(|problem: &Problem| problem.status == 404) => {
+                unknown = Some(error);
+            }
+            _ => return Ok(()),
         }
     }
-    known
+    unknown.map_or(Ok(()), Err)
 }

@@ -42,7 +42,11 @@ export const WITHHOLDINGS = {
 /** @type {Record<Api["Verdict"], {name: string, tone: Tone, meaning: string}>} */
 export const VERDICTS = {
   leaking: { name: "Leaking", tone: "bad", meaning: "A leak, a conflict or stranded ports are open." },
-  pending: { name: "Pending", tone: "info", meaning: "A source has yet to confirm the latest change, or still shows more." },
+  pending: {
+    name: "Pending",
+    tone: "info",
+    meaning: "A source has yet to confirm the latest change, or still shows more.",
+  },
   clean: { name: "Clean", tone: "good", meaning: "On every plane, a source shows no more than was granted." },
   unverified: {
     name: "Unverified",

@@ -164,6 +164,8 @@ test(
         .first()
         .waitFor();
     }
+    await search(tab, gpu.allocation.slice(0, 13));
+    await tab.waitForURL(new RegExp(`/east/allocations/${gpu.allocation}`));
     await search(tab, "l40s");
     await sees(tab, "16 results");
     await search(tab, "no/such,thing");

@@ -50,7 +50,11 @@ function markOf(tenant) {
   const [first = "", ...rest] = tenant;
   const initial = first.toUpperCase();
   const number = /\d{1,3}$/.exec(tenant)?.[0];
-  const choices = [...(number ? [number, initial + number] : []), initial, ...rest.map((next) => initial + next)];
+  const choices = [
+    ...(number ? [number, initial + number] : []),
+    initial,
+    ...rest.map((next) => initial + next),
+  ];
   const mark = choices.find((mark) => !takenMarks.has(mark)) ?? initial;
   tenantMarks.set(tenant, mark);
   takenMarks.add(mark);
@@ -128,8 +132,7 @@ export class Looks {
   #isChosen(state, tenant) {
     const chosen = this.options;
     const isState =
-      state === chosen.state ||
-      (state in ALSO && (chosen.state === ALSO[state] || chosen.state === "held"));
+      state === chosen.state || (state in ALSO && (chosen.state === ALSO[state] || chosen.state === "held"));
     return (!chosen.state || isState) && (!chosen.tenant || chosen.tenant === tenant);
   }
 
@@ -139,11 +142,6 @@ export class Looks {
     const held = state === "held" || state === "shared" || state === "elsewhere";
     const holder = !byTenant ? "held" : tenant ? colourOf(tenant) : "anyone";
     const mark = byTenant && state === "held" ? markOf(tenant) : "";
-    return {
-      state,
-      colour: this.colour(held ? holder : (ALSO[state] ?? state)),
-      mark,
-      dimmed: false,
-    };
+    return { state, colour: this.colour(held ? holder : (ALSO[state] ?? state)), mark, dimmed: false };
   }
 }

@@ -54,7 +54,8 @@ export async function overviewPage({ fabric, read, now }) {
 function capacity(fabric, faultyHeld) {
   const share = (/** @type {number} */ gpus) =>
     `${Math.round((100 * gpus) / (fabric.gpus || 1))}% of the fleet`;
-  const alsoHeld = (/** @type {number} */ gpus) => gpus ? `Tenants hold ${number(gpus)} more` : "Tenants hold none";
+  const alsoHeld = (/** @type {number} */ gpus) =>
+    gpus ? `Tenants hold ${number(gpus)} more` : "Tenants hold none";
   /** @type {[Api["UnitState"], number, string][]} */
   const states = [
     ["held", fabric.heldGpus, share(fabric.heldGpus)],
