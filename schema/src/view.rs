@@ -1,5 +1,6 @@
 //! What reads answer with.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
@@ -19,11 +20,6 @@ macro_rules! views {
     )*};
 }
 
-/// The NVLink domain of a server with these labels.
-pub fn nvlink_domain<'a>(server: &'a ServerName, labels: &'a Labels) -> &'a str {
-    labels.get("nvlinkDomain").map_or(server, String::as_str)
-}
-
 /// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "{T}Page")]
@@ -37,6 +33,21 @@ pub struct Page<T> {
     /// For `candidates`, how many servers were turned down for each cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasons: Option<Reasons>,
+}
+
+impl<T> Page<T> {
+    /// The items of every page of a list.
+    pub fn all(filter: Query, page: impl Fn(&Query) -> Result<Self, Refusal>) -> Result<Vec<T>, Refusal> {
+        let (mut query, mut all) = (Query { limit: Some(limits::PAGE_ITEMS), ..filter }, Vec::new());
+        loop {
+            let Self { items, next, .. } = page(&query)?;
+            all.extend(items);
+            query.cursor = next;
+            if query.cursor.is_none() {
+                return Ok(all);
+            }
+        }
+    }
 }
 
 /// The state of a device or port: the first of these that applies.
@@ -91,6 +102,13 @@ pub enum FindingState {
     Pending,
 }
 
+impl FindingState {
+    /// What findings are sorted by: the worst has the least.
+    pub fn rank(self, kind: FindingKind, size: u64) -> impl Ord {
+        (!kind.is_alarm(), self, kind, Reverse(size))
+    }
+}
+
 /// Why a GPU that is free on paper cannot be granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "camelCase")]
@@ -122,7 +140,10 @@ views! {
         withheld_gpus: u64,
         /// Those that nobody holds.
         unhealthy_gpus: u64,
+        /// Those that nobody holds.
         quarantined_gpus: u64,
+        /// The part of `heldGpus` that is in quarantine.
+        held_quarantined_gpus: u64,
         created_at: Time,
     }
 
@@ -191,6 +212,9 @@ views! {
         /// Whether it is unhealthy or absent, which the `state` of a held GPU does not tell.
         #[serde(default, skip_serializing_if = "is_default")]
         faulty: bool,
+        /// Whether it is in quarantine, which the `state` of a held GPU does not tell either.
+        #[serde(default, skip_serializing_if = "is_default")]
+        quarantined: bool,
         /// The planes on which it is held whole.
         #[serde(default, skip_serializing_if = "is_default")]
         planes: Planes,
@@ -313,6 +337,7 @@ views! {
         interval_seconds: Option<u32>,
         /// When its latest listing began.
         observed_at: Time,
+        /// When that listing first arrived.
         received_at: Time,
         /// Whether released units wait for its next report.
         live: bool,

@@ -125,12 +125,15 @@ impl Server {
         self.range(planes, sight.tenant, &sight.measure, NOW).excess(&sight.reading)
     }
 
-    /// Parts an excess into a leak, and a conflict on the GPUs that the ledger gives to others.
+    /// Parts an excess into a leak, and a conflict on the GPUs or the whole server that the ledger gives to others.
     pub(crate) fn split_excess(&self, tenant: TenantIx, measure: &Measure, excess: &Part) -> (Part, Part) {
-        if excess.gpus.is_empty() {
-            return (excess.clone(), Part::default());
+        if excess.is_empty() {
+            return Default::default();
         }
         let mut others = self.others(Some(tenant));
+        if others.is_dedicated() {
+            return (Part::default(), excess.clone());
+        }
         if *measure == Counter::GpuShares.into() {
             others.amounts.clear();
         }
@@ -216,6 +219,21 @@ impl Fabric {
         }
     }
 
+    /// Every source's word on each counter of a tenant.
+    pub(crate) fn claims<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = Claim<'a>> {
+        self.sources
+            .values()
+            .flat_map(move |source| source.seen.keys().map(move |measure| Claim { source, tenant, measure }))
+    }
+
+    /// Whether a source shows more of a re-created tenant than it has held at any moment of its own life.
+    pub(crate) fn is_inherited(&self, claim: Claim) -> bool {
+        let Claim { tenant, .. } = claim;
+        tenant.deleted_at.and(tenant.account.as_ref()).is_some_and(|account| {
+            self.difference(claim, tenant.servers.iter().copied(), account.created_at).excess.size() > 0
+        })
+    }
+
     pub(crate) fn claim_of<'a>(&'a self, sight: &'a Sight) -> Claim<'a> {
         Claim {
             source: &self.sources[&sight.source],
@@ -227,11 +245,7 @@ impl Fabric {
     /// The claim behind a finding, if it is of a kind that has one.
     pub(crate) fn claim<'a>(&'a self, subject: &'a Subject) -> Option<Claim<'a>> {
         let source = self.sources.get(subject.source.as_ref()?)?;
-        Some(Claim {
-            source,
-            tenant: self.tenants.find(subject.tenant.as_ref()?)?,
-            measure: subject.counter.as_ref()?,
-        })
+        Some(Claim { source, tenant: self.tenant_of(subject)?, measure: subject.counter.as_ref()? })
     }
 
     /// A tenant's stranded ports on one plane, of the strandings that `wanted` lets through by their start
@@ -262,11 +276,13 @@ impl Fabric {
         server: &Server,
         part: &Part,
     ) -> Vec<gpuledger_schema::AllocationId> {
-        let tenant = subject.tenant.as_ref().and_then(|name| self.tenants.find(name)).map(|tenant| tenant.ix);
+        let tenant = self.tenant_of(subject).map(|tenant| tenant.ix);
         let lots = server.lots.iter().filter(|lot| match subject.kind {
             FindingKind::Leak => false,
             FindingKind::Conflict => {
-                Some(lot.tenant) != tenant && server.occupied_by(&lot.holding).overlaps(&part.gpus)
+                let is_counted = part.count > 0 && lot.holding.is_dedicated();
+                Some(lot.tenant) != tenant
+                    && (is_counted || server.occupied_by(&lot.holding).overlaps(&part.gpus))
             }
             _ => {
                 let reading =

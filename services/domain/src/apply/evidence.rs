@@ -12,12 +12,7 @@ impl Fabric {
     pub(super) fn hear(&mut self, at: Time, synced: &Synced) {
         let observed = Some(synced.observed_at);
         // Once its alarm is dismissed, a source that sends only suspect reports is as good as silent.
-        let suspect = Subject {
-            tenant: None,
-            source: Some(synced.source.clone()),
-            counter: None,
-            kind: FindingKind::SuspectReport,
-        };
+        let suspect = Subject::about(&synced.source, FindingKind::SuspectReport);
         let unheard = synced.set_aside && self.finding(&suspect).is_some_and(|finding| finding.dismissed);
         self.change_source(at, &synced.source, |source| {
             if synced.inventory {
@@ -25,7 +20,10 @@ impl Fabric {
             }
             // Inventory is no sign of life from a source whose reports are being waited for.
             if (synced.report.is_some() && !unheard) || (source.seen.is_empty() && !synced.set_aside) {
-                source.received_at = at;
+                // Nor is the same listing again, as of a file that nothing rewrites.
+                if source.seen.is_empty() || synced.observed_at > source.observed_at {
+                    source.received_at = at;
+                }
                 source.interval_seconds = synced.interval_seconds.or(source.interval_seconds);
             }
             match &synced.report {

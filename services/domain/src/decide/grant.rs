@@ -203,7 +203,7 @@ impl Draft<'_> {
         let devices = if wanted.is_dedicated() {
             server.hardware.slotted.clone()
         } else {
-            wanted.devices() | &wanted.shares(&server.hardware)
+            wanted.devices(&server.hardware)
         };
         self.fabric.gate(server, Some(tenant), &devices).admit(&devices, self.discreet)
     }
@@ -292,25 +292,6 @@ pub(super) fn once_each<'a>(
         Some(((_, left), (_, right))) => Err(Code::InvalidCommand
             .because(format!("holds: {} and {} are one server; name it once", left.server, right.server))),
         None => Ok(found),
-    }
-}
-
-impl Holding {
-    pub(crate) fn attached(mut self, attachment: Option<Attachment>) -> Self {
-        self.attachment = attachment;
-        self
-    }
-}
-
-impl Server {
-    /// A lot of another tenant that rules out these holds. Only shares of a GPU may belong to several.
-    pub(crate) fn blocker(&self, tenant: TenantIx, wanted: &Holding) -> Option<&Lot> {
-        self.lots.iter().filter(|lot| lot.tenant != tenant).find(|Lot { holding: theirs, .. }| {
-            wanted.is_dedicated()
-                || theirs.is_dedicated()
-                || self.occupied_by(theirs).overlaps(&wanted.gpus())
-                || theirs.gpus().overlaps(&wanted.shares(&self.hardware))
-        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use gpuledger_schema::{Code, InstanceTypeView, Name, Page, Query, Refusal, Resources};
+use gpuledger_schema::{Code, InstanceTypeView, Name, Page, Query, Refusal, Resources, bad_cursor};
 use itertools::Itertools;
 
 use super::build::Build;
@@ -13,7 +13,6 @@ use super::product::Product;
 use super::shelf::each_seat;
 use crate::Reader;
 use crate::state::DeviceSet;
-use crate::view::bad_cursor;
 
 #[derive(Clone)]
 pub(super) struct InstanceType {
@@ -124,7 +123,7 @@ impl Reader<'_> {
                 let server = &self.fabric.servers[shelf.servers()[seat].1];
                 let gate = self.fabric.gate(server, self.own.map(|own| own.ix), &DeviceSet::EMPTY);
                 let held = server.others(None);
-                let free = (&build.gpus - &build.gpus_touched_by(&held.devices())) - &gate.closed();
+                let free = (&build.gpus - &held.devices(&server.hardware)) - &gate.closed();
                 for Serving { item, gpus, resources } in servings {
                     let view = &mut items[*item];
                     let by_resource = resources.iter().map(|(name, amount)| {

@@ -1,7 +1,7 @@
 //! One server in both books: what the ledger gives there, what it gave lately, and what sources show.
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{AllocationId, Hold, Measure, Name, Plane, ServerName, Time, limits};
+use gpuledger_schema::{AllocationId, DeviceIndex, Hold, Measure, Name, Plane, ServerName, Time, limits};
 use itertools::Itertools;
 
 use super::{DeviceSet, Hardware, Holding, Reading, TenantIx};
@@ -111,6 +111,21 @@ impl Server {
         }
     }
 
+    /// A lot of another tenant that rules out these holds. Only shares of a GPU may belong to several.
+    pub(crate) fn blocker(&self, tenant: TenantIx, wanted: &Holding) -> Option<&Lot> {
+        self.lots.iter().filter(|lot| lot.tenant != tenant).find(|Lot { holding: theirs, .. }| {
+            wanted.is_dedicated()
+                || theirs.is_dedicated()
+                || self.occupied_by(theirs).overlaps(&wanted.gpus())
+                || theirs.gpus().overlaps(&wanted.shares(&self.hardware))
+        })
+    }
+
+    /// Whether anybody holds anything of a device, or of a part of it if it is a GPU.
+    pub(crate) fn is_held(&self, device: DeviceIndex) -> bool {
+        self.lots.iter().any(|lot| lot.holding.devices(&self.hardware).contains(device))
+    }
+
     /// The GPUs of which nobody holds anything.
     pub(crate) fn vacant(&self) -> DeviceSet {
         self.lots
@@ -174,7 +189,7 @@ impl Server {
                 if self.forgotten_until < horizon {
                     self.forgotten_gpus = DeviceSet::EMPTY;
                 }
-                self.forgotten_gpus |= &holding.devices();
+                self.forgotten_gpus |= &holding.devices(&self.hardware);
                 self.forgotten_until = self.forgotten_until.max(*until);
                 forgotten.push(self.past.remove(index));
             }

@@ -7,7 +7,9 @@ mod tenants;
 use std::ops::Bound;
 use std::str::FromStr;
 
-use gpuledger_schema::{Caller, Code, FabricName, FabricView, Page, Query, Refusal, TenantName, Time};
+use gpuledger_schema::{
+    Caller, Code, FabricName, FabricView, Page, Query, Refusal, TenantName, Time, bad_cursor,
+};
 use itertools::Itertools;
 
 use crate::state::{Fabric, Tenant, TenantIx};
@@ -21,6 +23,8 @@ pub struct Reader<'a> {
     now: Time,
     /// The tenant to which the caller is confined.
     pub(crate) own: Option<&'a Tenant>,
+    /// The same fabric as it is now, if this is its past.
+    present: Option<&'a Fabric>,
 }
 
 impl State {
@@ -39,11 +43,29 @@ impl State {
                 .tenants
                 .find(&scope.name)
                 .filter(|own| own.profile().is_some_and(|profile| profile.tenant_id == scope.id));
-            own.ok_or_else(|| {
-                Code::TenantNotFound.because(format!("tenant {} did not exist at that moment", scope.name))
-            })
+            own.ok_or_else(|| not_then(&scope.name))
         });
-        Ok(Reader { state: self, fabric, now, own: own.transpose()? })
+        Ok(Reader { state: self, fabric, now, own: own.transpose()?, present: None })
+    }
+
+    /// The same for a past state, with what the present knows in hindsight.
+    pub fn read_past<'a>(
+        &'a self,
+        then: Time,
+        caller: &'a Caller,
+        fabric: &FabricName,
+        present: &'a State,
+    ) -> Result<Reader<'a>, Refusal> {
+        permit(caller, Need::Read(Some(fabric)))?;
+        let present = present.fabric(fabric, caller)?;
+        if !self.fabrics.contains_key(fabric) {
+            let detail = format!(
+                "fabric {fabric} did not exist at that moment; it was created at {}",
+                present.created_at
+            );
+            return Err(Code::FabricNotFound.because(detail));
+        }
+        Ok(Reader { present: Some(present), ..self.read(then, caller, fabric)? })
     }
 
     pub fn fabrics(&self, now: Time, caller: &Caller, query: &Query) -> Result<Page<FabricView>, Refusal> {
@@ -87,8 +109,15 @@ impl<'a> Reader<'a> {
         match self.own {
             Some(own) if *own.name == *name => Ok(own),
             Some(own) => Err(Code::Forbidden.because(format!("this token sees only tenant {}", own.name))),
-            None => self.fabric.tenants.find(name).map_or_else(|| self.fabric.tenant(name), Ok),
+            None => self.fabric.tenants.find(name).map_or_else(|| self.live_tenant(name), Ok),
         }
+    }
+
+    fn live_tenant(&self, name: &str) -> Result<&'a Tenant, Refusal> {
+        self.fabric.tenant(name).map_err(|unknown| match self.present {
+            Some(present) if present.tenants.find(name).is_some() => not_then(name),
+            _ => unknown,
+        })
     }
 
     fn may_see(&self, tenant: TenantIx) -> bool {
@@ -100,6 +129,10 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn not_then(tenant: &str) -> Refusal {
+    Code::TenantNotFound.because(format!("tenant {tenant} did not exist at that moment"))
+}
+
 /// Where a list by name goes on.
 fn after(query: &Query) -> Bound<&str> {
     query.cursor.as_deref().map_or(Bound::Unbounded, Bound::Excluded)
@@ -107,10 +140,6 @@ fn after(query: &Query) -> Bound<&str> {
 
 pub(crate) fn parse_cursor<T: FromStr>(cursor: Option<&str>) -> Result<Option<T>, Refusal> {
     cursor.map(str::parse).transpose().map_err(|_| bad_cursor())
-}
-
-pub(crate) fn bad_cursor() -> Refusal {
-    Code::InvalidQuery.because("cursor: give the `next` of the page before, unchanged")
 }
 
 fn parse_state<T: FromStr + std::fmt::Display + strum::VariantArray>(
