@@ -1,6 +1,6 @@
 //! `kill -9` changes nothing that anybody was told.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -114,11 +114,11 @@ fn ask_again(ledger: &Api, witness: Witness) -> Vec<Value> {
 /// GPULEDGER_KILL_ROUNDS=200 makes it a long run.
 #[test]
 fn no_acknowledged_command_is_lost_under_load() {
-    let rounds: u64 = std::env::var("GPULEDGER_KILL_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap());
+    let rounds = setting("GPULEDGER_KILL_ROUNDS", 4);
     let mut ledger = Ledger::start();
     ledger.fleet(&["compute", "infiniband", "nvlink"], SERVERS, &TENANTS);
     let mut seq = ledger.list("/v1/events").len();
-    let (mut holders, mut outcomes) = (Holders::default(), BTreeSet::new());
+    let (mut holders, mut outcomes) = (Holders::default(), BTreeMap::<_, usize>::new());
 
     for round in 0..rounds {
         let (api, progress) = (ledger.api(), AtomicUsize::new(0));
@@ -139,7 +139,9 @@ fn no_acknowledged_command_is_lost_under_load() {
         ledger.restart();
 
         let answers = witnesses.into_iter().flat_map(|witness| ask_again(&ledger, witness)).collect_vec();
-        outcomes.extend(answers.iter().map(|answer| answer["outcome"].to_string()));
+        for answer in &answers {
+            *outcomes.entry(answer["outcome"].as_str().unwrap().to_owned()).or_default() += 1;
+        }
         let events = ledger.list(&format!("/v1/events?after={seq}"));
         for event in &events {
             seq += 1;
@@ -153,6 +155,7 @@ fn no_acknowledged_command_is_lost_under_load() {
         ledger.restart();
         assert_eq!(ledger.views(), live, "round {round}");
     }
+    println!("{rounds} rounds, {seq} events, commands checked: {outcomes:?}");
     assert_eq!(outcomes.len(), 3, "the load must apply, refuse and leave unchanged");
 }
 

@@ -1,7 +1,6 @@
 //! What the real binary does when its disk fails it.
 
 use std::fs;
-use std::process::Command;
 
 use crate::harness::*;
 
@@ -12,11 +11,7 @@ fn a_failed_write_ends_the_process_and_loses_nothing_that_was_answered() {
     ledger.stop();
 
     // Past this limit on the size of a file, a write fails as it would on a full disk.
-    let serve = ledger.serve_command();
-    let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 2048; exec \"$@\"", "sh"]);
-    isolate(limited.arg(serve.get_program()).args(serve.get_args()));
-    ledger.spawn(limited.env("GPULEDGER_ADMIN_TOKEN", &ledger.token));
+    ledger.spawn(&mut ledger.serve_command_after("trap '' XFSZ; ulimit -f 2048"));
     ledger.wait_for("/readyz");
 
     let batch = |round: usize| -> Value {
@@ -40,6 +35,25 @@ fn a_failed_write_ends_the_process_and_loses_nothing_that_was_answered() {
         }
     }
     assert_eq!(ledger.list("/v1/fabrics/east/tenants").len(), 20 * (failed + 1));
+}
+
+#[test]
+fn a_command_whose_sync_fails_is_not_acknowledged() {
+    let mut ledger = Ledger::stopped("");
+    let disk = Disk::under(&mut ledger);
+    ledger.fleet(&["compute"], 1, &["acme"]);
+    disk.fail();
+    let command = json!({"type": "allocate", "id": "job", "tenant": "acme", "want": {"gpus": 1}});
+    if let Ok(answer) = ledger.try_command(command.clone()) {
+        answer.refused("UNAVAILABLE");
+    }
+    assert_eq!(ledger.process().wait().code(), Some(1));
+
+    ledger.restart();
+    assert_has(
+        &ledger.command(command).ok(),
+        json!({"outcome": "applied", "counters": {"gpusAllocated": 1}}),
+    );
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-fn stored() -> (Ledger, String) {
+pub(super) fn stored() -> (Ledger, String) {
     let ledger = Ledger::stopped("");
     copy_folder(&repository("tests/fixtures/format-1"), &ledger.data());
     (ledger, fs::read_to_string(repository("tests/fixtures/format-1.jsonl")).unwrap())

@@ -3,6 +3,7 @@
 mod copies;
 mod damage;
 mod format;
+mod fuzz;
 mod past;
 mod usage;
 

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use reqwest::Method;
 use tempfile::TempDir;
 
-use super::{Api, Process, free_port, gpuledger, try_send};
+use super::{Api, Process, free_port, gpuledger, isolate, try_send};
 
 /// It keeps its folder, port and token through restarts, and derefs to its admin's [`Api`].
 pub(crate) struct Ledger {
@@ -53,6 +53,15 @@ impl Ledger {
         let mut command = gpuledger(&format!("serve --listen 127.0.0.1:{} {}", self.port, self.arguments));
         command.arg("--data").arg(self.data()).env("GPULEDGER_ADMIN_TOKEN", &self.api.token);
         command
+    }
+
+    /// The same, from a shell that first runs this line, such as a `ulimit`.
+    pub(crate) fn serve_command_after(&self, line: &str) -> Command {
+        let (serve, mut shell) = (self.serve_command(), Command::new("sh"));
+        shell.args(["-c", &format!("{line}; exec \"$@\""), "sh"]);
+        isolate(shell.arg(serve.get_program()).args(serve.get_args()));
+        shell.env("GPULEDGER_ADMIN_TOKEN", &self.api.token);
+        shell
     }
 
     /// Starts it without waiting until it is ready.

@@ -1,6 +1,7 @@
 //! Starts the real binary and a real `nats-server`, and talks to them as a user does.
 
 mod cli;
+mod disk;
 mod http;
 mod ledger;
 mod nats;
@@ -11,10 +12,15 @@ use std::time::{Duration, Instant};
 
 pub(crate) use serde_json::{Value, json};
 
-pub(crate) use self::{cli::*, http::*, ledger::*, nats::*, process::*};
+pub(crate) use self::{cli::*, disk::*, http::*, ledger::*, nats::*, process::*};
 
 /// Long enough for a debug build on a busy machine. Only a failing test waits it out.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A number from the environment, by which a test runs longer.
+pub(crate) fn setting(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |text| text.parse().expect("a number"))
+}
 
 /// Polls until `probe` has a value.
 #[track_caller]

@@ -1,7 +1,9 @@
 //! HTTP, NATS and access.
 
 mod access;
+mod disk;
 mod http;
+mod limits;
 mod metrics;
 mod nats;
 mod pressure;
@@ -17,6 +19,7 @@ use reqwest::blocking::RequestBuilder;
 use crate::harness::*;
 
 const EAST: &str = "/v1/fabrics/east";
+const MIB: usize = 1 << 20;
 
 /// A ledger with the fabric `east`: four servers on compute and InfiniBand, and the tenants acme and bolt.
 fn east(arguments: &str) -> Ledger {
@@ -50,6 +53,15 @@ fn last_seq(api: &Api) -> u64 {
 /// A caller with a new token.
 fn token(admin: &Api, token: Value) -> Api {
     admin.with_token(admin.post("/v1/tokens", &token).ok()["secret"].as_str().unwrap())
+}
+
+#[track_caller]
+fn assert_grows_less_than(mebibytes: usize, ledger: &mut Ledger, during: impl FnOnce(&Ledger)) {
+    let before = ledger.process().peak_memory();
+    during(ledger);
+    let grown = ledger.process().peak_memory().saturating_sub(before);
+    println!("{}: memory grew by {grown} MiB", std::panic::Location::caller());
+    assert!(grown < mebibytes, "memory must grow by less than {mebibytes} MiB");
 }
 
 /// An open stream of server-sent events. Each item is an id and its event.
@@ -104,6 +116,20 @@ impl Raw {
 
     fn send(&mut self, bytes: impl AsRef<[u8]>) {
         self.0.write_all(bytes.as_ref()).unwrap();
+    }
+
+    fn is_answered(&self) -> bool {
+        self.0.set_nonblocking(true).unwrap();
+        let answered = self.0.peek(&mut [0]).is_ok();
+        self.0.set_nonblocking(false).unwrap();
+        answered
+    }
+
+    /// Waits for the status, and leaves the rest of the answer untaken.
+    fn status(&mut self) -> u16 {
+        let mut line = [0; "HTTP/1.1 200".len()];
+        self.0.read_exact(&mut line).unwrap();
+        str::from_utf8(&line[line.len() - 3..]).unwrap().parse().unwrap()
     }
 
     /// All that arrives until the server closes the connection.

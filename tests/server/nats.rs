@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use super::*;
 use crate::story::{TOPOLOGIES, tell};
 
-const COMMANDS: &str = "gpuledger.commands.east";
+pub(super) const COMMANDS: &str = "gpuledger.commands.east";
 
 pub(super) struct Bus {
     pub(super) nats: Nats,
@@ -29,12 +29,12 @@ impl Bus {
         self.client = self.nats.connect();
     }
 
-    fn request(&self, subject: &'static str, body: impl ToString) -> Value {
+    pub(super) fn request(&self, subject: &'static str, body: impl ToString) -> Value {
         let reply = block_on(self.client.request(subject, body.to_string().into())).unwrap();
         serde_json::from_slice(&reply.payload).unwrap()
     }
 
-    fn enqueue(&self, bodies: impl IntoIterator<Item: ToString>) {
+    pub(super) fn enqueue(&self, bodies: impl IntoIterator<Item: ToString>) {
         block_on(async {
             let jetstream = jetstream::new(self.client.clone());
             for body in bodies {

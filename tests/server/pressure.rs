@@ -1,124 +1,61 @@
-//! Too much, too slow and too large: each is refused or dropped, within bounded memory, and the rest goes on.
+//! Too much and too slow: each is refused or dropped, within bounded memory, and the rest goes on.
 
 use super::nats::Bus;
 use super::*;
 
-const MIB: usize = 1 << 20;
-
-/// The most memory that the process has had, in MiB.
-fn peak_memory(ledger: &mut Ledger) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", ledger.process().id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
-}
-
-#[track_caller]
-fn assert_grows_less_than(most: usize, ledger: &mut Ledger, during: impl FnOnce(&Ledger)) {
-    let before = peak_memory(ledger);
-    during(ledger);
-    let grown = peak_memory(ledger) - before;
-    assert!(grown < most, "memory grew by {grown} MiB");
-}
-
-/// Events of about 30 KB each, in all so many MiB.
-fn write_bulky_events(api: &Api, mebibytes: usize) {
-    let aliases: Value = (0..120).map(|n| format!("{n:0250}")).collect();
-    api.command(json!({"type": "updateTenant", "tenant": "acme", "aliases": aliases})).ok();
-    for _ in 0..mebibytes {
-        let update =
-            |n: usize| json!({"type": "updateTenant", "tenant": "acme", "description": n.to_string()});
-        api.command((0..35).map(update).collect()).ok();
+/// About so many MiB of events, times `GPULEDGER_TEST_SCALE`. Each shows its command's reason, which is stored
+/// once, so the log's own buffers do not hide what a reader takes.
+fn write_bulky_events(api: &Api, mebibytes: u64) {
+    for round in 0..mebibytes * setting("GPULEDGER_TEST_SCALE", 1) {
+        let server = |n| json!({"name": format!("bulky-{n}"), "labels": {"round": round.to_string()}});
+        let servers: Value = (0..240).map(server).collect();
+        api.command(json!({"type": "sync", "source": "s", "servers": servers, "reason": "x".repeat(4096)}))
+            .ok();
     }
 }
 
 #[test]
-fn input_past_each_limit_is_refused() {
-    let mut ledger = east("");
-    let before = last_seq(&ledger);
-    let server =
-        |server: Value| json!({"type": "sync", "source": "s", "servers": [with(server, "name", "big")]});
-    let device = |n: usize| json!({"name": n.to_string(), "kind": "nic"});
-    let nested = |levels| {
-        (0..levels).fold(json!({}), |below, n| json!({"devices": [with(device(n), "devices", below.get("devices").cloned().unwrap_or(json!([])))]}))
+fn more_commands_than_the_disk_takes_are_refused_and_reads_go_on() {
+    let mut ledger = east("--client-timeout 10m");
+    let disk = Disk::under(&mut ledger);
+    let queued = |ledger: &Api| metric(ledger, "gpuledger_queued_bytes").unwrap() as usize;
+    let filler = format!(",{}", release("acme")).repeat(4000);
+    let offer = |ledger: &Ledger, body: String| {
+        let headers = format!("content-length: {}\r\nconnection: close", body.len());
+        let (before, mut client) = (queued(ledger), Raw::start(ledger, "POST /v1/commands", &headers));
+        client.send(body);
+        wait_until("it is queued or refused", || queued(ledger) > before || client.is_answered());
+        client
     };
-    let fleet: Value = (0..2000).map(|n| json!({"name": n.to_string(), "gpus": 1024})).collect();
-    let groups = vec![json!({"count": 1, "resources": {"cores": 1}}); 9];
-    let commands = [
-        (churn(10_001), "10000 commands"),
-        (with(release("acme"), "id", "x".repeat(129)), "id"),
-        (with(release("acme"), "fabric", "x".repeat(64)), "fabric"),
-        (release(&"x".repeat(254)), "tenant"),
-        (with(release("acme"), "reason", "x".repeat(4097)), "reason"),
-        (json!({"type": "updateFabric", "graceSeconds": 3601}), "graceSeconds"),
-        (server(json!({"gpus": 1025})), "1024"),
-        (server(json!({"devices": (0..1025).map(device).collect::<Value>()})), "1024"),
-        (server(nested(9)), "8 levels"),
-        (server(json!({"resources": {"VCPU": (1u64 << 53) + 1}})), "resources"),
-        (json!({"type": "sync", "source": "s", "servers": fleet}), "1500000"),
-        (json!({"type": "allocate", "tenant": "acme", "want": {"devices": groups}}), "devices"),
-    ];
-    assert_grows_less_than(100, &mut ledger, |ledger| {
-        for (command, says) in commands {
-            let answer = ledger.command(command);
-            assert!(
-                matches!(answer.status, 400 | 413) && answer.text.contains(says),
-                "{says}: {}",
-                answer.text
-            );
-        }
-        let deep = format!(
-            r#"{{"type":"sync","fabric":"east","source":"s","servers":[{}"#,
-            r#"{"devices":["#.repeat(100_000)
-        );
-        for body in ["[".repeat(MIB), deep] {
-            send(ledger.request(Method::POST, "/v1/commands").body(body)).refused("INVALID_COMMAND");
-        }
-        ledger.get(&format!("{EAST}/ports?limit=10001")).refused("INVALID_QUERY");
-        let long_header = Raw::start(ledger, "GET /v1/whoami", &format!("padding: {}", "x".repeat(MIB)));
-        assert!(long_header.rest().starts_with("HTTP/1.1 431"));
-    });
-    assert_eq!(last_seq(&ledger), before);
-}
+    let create = |n: usize| json!({"type": "createTenant", "fabric": "east", "tenant": format!("t{n}")});
 
-#[test]
-fn a_list_far_past_its_limit_is_refused_before_it_is_in_memory() {
-    let mut ledger = Ledger::start();
-    assert_grows_less_than(100, &mut ledger, |ledger| {
-        for (head, item, tail) in [
-            (r#""type":"assign","tenant":"a","servers":["#, r#""a""#, "]"),
-            (
-                r#""type":"allocate","tenant":"a","want":{"devices":["#,
-                r#"{"count":1,"resources":{"a":1}}"#,
-                "]}",
-            ),
-            (
-                r#""type":"sync","source":"s","servers":[{"name":"a","devices":["#,
-                r#"{"name":"a","kind":"b"}"#,
-                "]}]",
-            ),
-        ] {
-            let items = format!("{item},").repeat(10 * MIB / (item.len() + 1));
-            let body = format!(r#"{{"fabric":"east",{head}{items}{item}{tail}}}"#);
-            send(ledger.request(Method::POST, "/v1/commands").body(body)).refused("INVALID_COMMAND");
+    disk.stall();
+    // The writer stops at this one, and decides no other meanwhile.
+    let mut waiting = vec![offer(&ledger, create(0).to_string())];
+    assert_grows_less_than(220, &mut ledger, |ledger| {
+        let mut refused = 0;
+        while refused < 10 * setting("GPULEDGER_TEST_SCALE", 1) {
+            let client = offer(ledger, format!("[{}{filler}]", create(waiting.len())));
+            assert!(queued(ledger) <= 128 * MIB);
+            if client.is_answered() {
+                refused += 1;
+                let refusal = client.rest();
+                assert!(
+                    refusal.starts_with("HTTP/1.1 503") && refusal.contains("retry-after"),
+                    "{refusal:.300}"
+                );
+            } else {
+                waiting.push(client);
+            }
         }
     });
-}
+    let tenants = || ledger.list(&format!("{EAST}/tenants")).len();
+    assert_eq!(tenants(), 2, "readers see only what is synced");
 
-#[test]
-fn a_body_past_the_limit_is_refused_whether_or_not_it_says_its_length() {
-    let mut ledger = Ledger::start();
-    assert_grows_less_than(20, &mut ledger, |ledger| {
-        let reader = token(ledger, json!({"name": "r", "role": "reader"}));
-        send(reader.request(Method::POST, "/v1/commands").body(vec![b' '; 8 * MIB + 1])).refused("TOO_LARGE");
-        send(ledger.request(Method::POST, "/v1/commands").body(vec![b' '; 64 * MIB + 1]))
-            .refused("TOO_LARGE");
-    });
-    assert_grows_less_than(200, &mut ledger, |ledger| {
-        let mut chunked = Raw::start(ledger, "POST /v1/commands", "transfer-encoding: chunked");
-        let chunk = format!("{MIB:x}\r\n{}\r\n", " ".repeat(MIB));
-        (0..65).for_each(|_| chunked.send(&chunk));
-        assert!(chunked.rest().contains("TOO_LARGE"));
-    });
+    disk.resume();
+    waiting.iter_mut().for_each(|client| assert_eq!(client.status(), 200));
+    assert_eq!(tenants(), 2 + waiting.len(), "a refused batch leaves nothing");
+    ledger.command(assign("acme", "hgx-01")).ok();
 }
 
 #[test]
@@ -152,15 +89,19 @@ fn large_bodies_in_flight_are_bounded_and_small_commands_pass_them() {
 }
 
 #[test]
-fn connections_past_the_limit_are_told_to_retry() {
-    let ledger = Ledger::start_with("--max-connections 8 --client-timeout 10m");
-    let idle: Vec<_> = (0..8).map(|_| Raw::open(&ledger)).collect();
-    let ask = |path: &str| Raw::start(&ledger, &format!("GET {path}"), "connection: close").rest();
-    let refusal = ask("/v1/fabrics");
-    assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("retry-after: 1"), "{refusal}");
-    assert!(ask("/healthz").starts_with("HTTP/1.1 200"));
-    drop(idle);
-    wait_until("there is room again", || ask("/v1/fabrics").starts_with("HTTP/1.1 200"));
+fn connections_past_the_limit_or_half_of_the_file_limit_are_told_to_retry() {
+    for (flag, most) in [("--max-connections 8", 8), ("", 100)] {
+        let mut ledger = Ledger::stopped(&format!("{flag} --client-timeout 10m"));
+        ledger.spawn(&mut ledger.serve_command_after("ulimit -n 200"));
+        ledger.process().wait_for_output("is listening on");
+        let idle: Vec<_> = (0..most).map(|_| Raw::open(&ledger)).collect();
+        let ask = |path: &str| Raw::start(&ledger, &format!("GET {path}"), "connection: close").rest();
+        let refusal = ask("/v1/fabrics");
+        assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("retry-after: 1"), "{refusal}");
+        assert!(ask("/healthz").starts_with("HTTP/1.1 200"));
+        drop(idle);
+        wait_until("there is room again", || ask("/v1/fabrics").starts_with("HTTP/1.1 200"));
+    }
 }
 
 #[test]
@@ -171,26 +112,12 @@ fn idle_and_slow_clients_are_dropped() {
     let (idle, mut slow_head) = (Raw::open(&ledger), Raw::open(&ledger));
     slow_head.send("POST /v1/commands HTTP/1.1\r\nhost: te");
     let mut trickle = Raw::start(&ledger, "POST /v1/commands", "content-length: 1000000");
-    trickle.0.set_nonblocking(true).unwrap();
     wait_until("the trickle is answered", || {
         trickle.send(" ");
-        trickle.0.peek(&mut [0]).is_ok()
+        trickle.is_answered()
     });
-    trickle.0.set_nonblocking(false).unwrap();
     assert!(trickle.rest().starts_with("HTTP/1.1 408"));
     assert_eq!((idle.rest(), slow_head.rest()), Default::default());
-}
-
-#[test]
-fn stalled_streams_hold_little_and_lose_nothing() {
-    let mut ledger = east("--client-timeout 10m");
-    write_bulky_events(&ledger, 16);
-    assert_grows_less_than(120, &mut ledger, |ledger| {
-        let _stalled = [(); 10].map(|()| Raw::start(ledger, "GET /v1/events", "accept: text/event-stream"));
-        let paused = Followed::open(Followed::request(ledger, ""));
-        let last = ledger.command(assign("bolt", "hgx-01")).ok()["seq"].as_u64().unwrap();
-        assert!(paused.take(last as usize).map(|(_, event)| event["seq"].as_u64().unwrap()).eq(1..=last));
-    });
 }
 
 #[test]
@@ -207,18 +134,49 @@ fn a_reader_that_takes_nothing_is_dropped() {
 }
 
 #[test]
+fn replies_that_nobody_takes_are_bounded_and_small_reads_pass_them() {
+    let mut ledger = east("--client-timeout 10m");
+    write_bulky_events(&ledger, 48);
+    let page = "/v1/events?limit=10000";
+    assert!(ledger.get(page).text.len() < 24 * MIB, "a page ends early when its events are large");
+    assert_grows_less_than(400, &mut ledger, |ledger| {
+        let ask = |_| {
+            let mut client = Raw::start(ledger, &format!("GET {page}"), "accept: */*");
+            (client.status() == 200).then_some(client)
+        };
+        let stalled: Vec<_> = (0..100).map_while(ask).collect();
+        assert!(stalled.len() < 100);
+        ledger.get(page).refused("UNAVAILABLE");
+        ledger.get(EAST).ok();
+        drop(stalled);
+        wait_until("there is room again", || ask(0).is_some());
+    });
+}
+
+#[test]
+fn stalled_streams_hold_little_and_lose_nothing() {
+    let mut ledger = east("--client-timeout 10m");
+    write_bulky_events(&ledger, 24);
+    assert_grows_less_than(120, &mut ledger, |ledger| {
+        let _stalled = [(); 10].map(|()| Raw::start(ledger, "GET /v1/events", "accept: text/event-stream"));
+        let paused = Followed::open(Followed::request(ledger, ""));
+        let last = ledger.command(assign("bolt", "hgx-01")).ok()["seq"].as_u64().unwrap();
+        assert!(paused.take(last as usize).map(|(_, event)| event["seq"].as_u64().unwrap()).eq(1..=last));
+    });
+}
+
+#[test]
 fn a_long_nats_outage_blocks_nothing_and_loses_nothing() {
     let mut bus = Bus::start("");
     let mut ledger = east(&bus.flag());
+    let lag = |ledger: &Api| metric(ledger, "gpuledger_nats_lag_events").unwrap();
     // A frozen server is worse than a dead one: the connection stays open, and takes nothing.
     bus.nats.process().signal("STOP");
-    assert_grows_less_than(100, &mut ledger, |ledger| {
-        for _ in 0..6 {
-            ledger.command(churn(1000)).ok();
-        }
+    assert_grows_less_than(64, &mut ledger, |ledger| {
+        write_bulky_events(ledger, 64);
+        assert!(lag(ledger) >= 64.0 * 240.0);
+        bus.restart();
+        wait_until("the lag is gone", || lag(ledger) == 0.0);
     });
-    assert!(metric(&ledger, "gpuledger_nats_lag_events") >= Some(6000.0));
-    bus.restart();
     bus.assert_mirrors(&ledger);
-    wait_until("the lag is gone", || metric(&ledger, "gpuledger_nats_lag_events") == Some(0.0));
 }

@@ -26,6 +26,9 @@ const EVENT_STREAM: &str = "text/event-stream";
 /// After this long, or at this size, a page ends early and its `next` goes on from there.
 const PAGE_TIME: Duration = Duration::from_secs(2);
 const PAGE_BYTES: usize = 16 << 20;
+/// Events that a page reads between looks at its size. Each shows its command's reason, which is stored once,
+/// so their stored size says little.
+const PAGE_STEP: usize = 1000;
 /// Events that a stream reads at once, which is all that a stalled reader holds.
 const STREAM_EVENTS: usize = 256;
 /// On a busy ledger a stream lets events gather this long, instead of waking a thread for each commit.
@@ -83,7 +86,7 @@ async fn page(call: Call, mut history: History, limit: usize) -> Result<Response
         let (mut items, mut bytes) = (Vec::new(), 0);
         let ended = |history: &History| history.has_passed(end);
         while !ended(&history) && items.len() < limit && bytes < PAGE_BYTES && began.elapsed() < PAGE_TIME {
-            for event in history.read(limit - items.len())? {
+            for event in history.read(PAGE_STEP.min(limit - items.len()))? {
                 let json = serde_json::value::to_raw_value(&event).expect("an event is plain data");
                 bytes += json.get().len();
                 items.push(json);
