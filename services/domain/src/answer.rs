@@ -32,7 +32,7 @@ impl State {
         match &mut answer {
             Answer::Done(reply) => {
                 reply.replayed = true;
-                let has_ended = |id: &_| fabric.is_some_and(|fabric| !fabric.allocations.contains_key(id));
+                let has_ended = |id: &_| fabric.is_some_and(|fabric| fabric.allocations.get(*id).is_none());
                 if let Some(id) = reply.allocation.filter(has_ended) {
                     reply
                         .warnings

@@ -155,7 +155,8 @@ impl Fabric {
         }
 
         let hardware = &server.hardware;
-        if hardware.unnamed_unhealthy > 0 && let Some(word) = hardware.facts.sources.iter().max_by_key(|word| word.unhealthy_gpus)
+        if hardware.unnamed_unhealthy > 0
+            && let Some(word) = hardware.facts.sources.iter().max_by_key(|word| word.unhealthy_gpus)
         {
             let free = server.vacant() - &gate.closed();
             let (spare, asked) = (&free - wanted, &free & wanted);
@@ -281,7 +282,7 @@ impl Fabric {
         let spoken_for = gate.blocks.iter().filter(|block| block.tenant != tenant);
         let mut free = spoken_for.fold(server.vacant(), |free, block| free - &block.gpus);
         if let Measure::Resource(name) = measure {
-            free = free & hardware.gpus_named(name);
+            free &= hardware.gpus_named(name);
         }
         let planes = self.planes_behind(measure);
         let released =

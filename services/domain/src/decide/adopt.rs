@@ -90,9 +90,8 @@ impl Draft<'_> {
 impl Fabric {
     /// Cuts what the source adopted and no longer shows. Ports stay for as long as it shows them.
     fn no_longer_shown(&self, listing: &Listing, server: &Server, cuts: &mut BTreeMap<TenantIx, Cuts>) {
-        let is_adopted = |lot: &Lot| {
-            self.allocations[lot.allocation].terms.adopted_from.as_ref() == Some(&listing.source)
-        };
+        let is_adopted =
+            |lot: &Lot| self.allocations[lot.allocation].terms.adopted_from.as_ref() == Some(&listing.source);
         let showings = listing.on(server.ix);
         for tenant in server.tenants() {
             let showing = showings.iter().find(|showing| showing.tenant == self.tenants[tenant].name);

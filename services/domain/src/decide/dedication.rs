@@ -13,7 +13,7 @@ impl Draft<'_> {
         for (ix, added) in grown {
             let server = &self.fabric.servers[ix];
             let Some(lot) = server.lots.iter().find(|lot| lot.holding.is_dedicated()) else { continue };
-            let terms = self.fabric.allocations[&lot.allocation].terms.clone();
+            let terms = self.fabric.allocations[lot.allocation].terms.clone();
             let addition = self.fabric.addition(server, lot, added);
             // What was adopted is for its source to tell.
             if terms.adopted_from.is_none() && !addition.is_empty() {

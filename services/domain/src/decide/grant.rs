@@ -180,8 +180,7 @@ impl Draft<'_> {
     ) -> Decision {
         for lot in server.lots_of(tenant) {
             let ports = &lot.holding[Plane::Infiniband] & &wanted[Plane::Infiniband];
-            let has =
-                || self.fabric.allocations[lot.allocation].terms.membership.unwrap_or(Membership::Full);
+            let has = || self.fabric.allocations[lot.allocation].terms.membership.unwrap_or(Membership::Full);
             if !ports.is_empty() && has() != asked {
                 return Err(Code::AlreadyExists.because(format!(
                     "the ports of {} of {} are held with {} membership; to make it {asked}, release them and assign \

@@ -112,7 +112,7 @@ impl State {
         let checks_first =
             matches!(command.action, Action::Allocate(_) | Action::Assign(_) | Action::Release(_));
         let before = (!checks_first).then(|| fabric.clone());
-        let mut draft = Draft::new(&mut **fabric, at, epoch, seq);
+        let mut draft = Draft::new(fabric, at, epoch, seq);
         draft.discreet = caller.tenant.is_some();
         if let Err(refusal) = draft.decide(&command.action) {
             assert!(before.is_some() || draft.events.is_empty(), "a refused command changes nothing");

@@ -25,7 +25,7 @@ impl State {
         let mut entries = Vec::new();
         for fabric in due.map(|fabric| fabric.name.clone()).collect_vec() {
             let (epoch, seq) = (self.epoch(), self.seq);
-            let mut draft = Draft::new(&mut *self.fabrics[&fabric], at, epoch, seq);
+            let mut draft = Draft::new(&mut self.fabrics[&fabric], at, epoch, seq);
             draft.expire_leases();
             draft.open_strandings();
             draft.open_stale_sources(up_since);

@@ -175,7 +175,7 @@ impl Offer<'_> {
                     self.loose(resource, amount).from & &build.select(|part| part.offers(resource) >= amount)
                 }
             };
-            from = from & &able;
+            from &= &able;
         }
         Demand { count: group.count.unwrap_or(1).into(), from, amounts }
     }

@@ -64,7 +64,10 @@ impl Allocations {
 
     pub(crate) fn ids_after(&self, id: Option<AllocationId>) -> impl Iterator<Item = AllocationId> {
         let stretches = self.0.range(id.map_or(0, stretch_of)..);
-        stretches.flat_map(|(_, stretch)| stretch.iter()).map(|&(id, _)| id).filter(move |&later| Some(later) > id)
+        stretches
+            .flat_map(|(_, stretch)| stretch.iter())
+            .map(|&(id, _)| id)
+            .filter(move |&later| Some(later) > id)
     }
 }
 

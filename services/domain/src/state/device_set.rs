@@ -1,6 +1,6 @@
 //! Sets of one server's devices.
 
-use std::ops::{BitAnd, BitAndAssign,  BitOr, BitOrAssign, Sub, SubAssign};
+use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
 
 use bincode::{Decode, Encode};
 use gpuledger_schema::{DeviceIndex, limits};
@@ -116,8 +116,6 @@ macro_rules! operator {
 operator!(BitOr::bitor, BitOrAssign::bitor_assign, |left, right| left | right);
 operator!(BitAnd::bitand, BitAndAssign::bitand_assign, |left, right| left & right);
 operator!(Sub::sub, SubAssign::sub_assign, |left, right| left & !right);
-
-
 
 impl FromIterator<DeviceIndex> for DeviceSet {
     fn from_iter<I: IntoIterator<Item = DeviceIndex>>(devices: I) -> Self {

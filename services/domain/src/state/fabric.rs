@@ -3,7 +3,7 @@
 use bincode::{Decode, Encode};
 use gpuledger_schema::{
     AllocationId, Code, Counter, DeviceIndex, FabricName, FabricSettings, FindingId, FindingKind, GpuId,
-    Guid, Measure, Name, Plane, Planes, Refusal, ServerName, Subject, TenantName,  Time,
+    Guid, Measure, Name, Plane, Planes, Refusal, ServerName, Subject, TenantName, Time,
 };
 
 use wildmatch::WildMatchPattern;
@@ -50,8 +50,6 @@ pub(crate) struct Fabric {
     pub unopened_strandings: Set<(Time, ServerIx, TenantIx)>,
     pub expected_sources: Set<(Time, Name)>,
 }
-
-
 
 impl Fabric {
     pub(crate) fn new(name: FabricName, settings: FabricSettings, created_at: Time) -> Self {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-
 use gpuledger_schema::{
     AllocationId, AllocationView, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query, Refusal,
     Resources, TenantView, nvlink_domain,
@@ -97,9 +96,8 @@ impl Reader<'_> {
             }
             None => Either::Right(fabric.allocations.ids_after(cursor)),
         };
-        self.state.page(query, ids, AllocationId::to_string, |id| {
-            self.allocation_view(id, &fabric.allocations[id])
-        })
+        self.state
+            .page(query, ids, AllocationId::to_string, |id| self.allocation_view(id, &fabric.allocations[id]))
     }
 
     /// A current one. An ended one is in the log, from `id.seq()` on.
