@@ -89,10 +89,11 @@ impl Past {
         }?;
         let mut recent = self.recent.lock();
         recent.push_back(Kept { point, state: state.clone(), used: Instant::now() });
-        let oldest = (recent.len() > KEPT_STATES).then(|| recent.pop_front());
-        // Freeing a state takes time, so the lock is let go first.
-        drop(recent);
-        drop(oldest);
+        let oldest = (recent.len() > KEPT_STATES).then(|| recent.pop_front()).flatten();
+        // Freeing a state takes time, for which nobody need wait.
+        if let Some(oldest) = oldest {
+            thread::spawn(|| drop(oldest));
+        }
         Ok(state)
     }
 }

@@ -1,21 +1,19 @@
 //! A tenant's claim, as replies, views and events name it.
 
-use std::collections::BTreeMap;
-
 use bincode::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use strum::{Display, EnumString};
 
-use crate::{AllocationId, Name, Plane, ServerName, is_default};
+use crate::{AllocationId, Name, Plane, ServerName, SmallMap, is_default};
 
 /// A GPU's slot in its server, from 1.
 pub type GpuId = u16;
 pub type GpuIds = SmallVec<[GpuId; 8]>;
 /// Amounts by resource name.
-pub type Resources = BTreeMap<Name, u64>;
-pub type Labels = BTreeMap<Name, String>;
+pub type Resources = SmallMap<Name, u64>;
+pub type Labels = SmallMap<Name, String>;
 
 /// A hold on a server itself.
 #[derive(

@@ -18,6 +18,7 @@ mod pkey;
 mod problem;
 mod query;
 mod reply;
+mod small_map;
 mod time;
 mod view;
 
@@ -34,6 +35,7 @@ pub use pkey::*;
 pub use problem::*;
 pub use query::*;
 pub use reply::*;
+pub use small_map::*;
 pub use time::*;
 pub use view::*;
 
@@ -96,6 +98,10 @@ pub fn json_len(value: &impl serde::Serialize) -> usize {
         fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
             self.0 += bytes.len();
             Ok(bytes.len())
+        }
+
+        fn write_all(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+            self.write(bytes).map(drop)
         }
 
         fn flush(&mut self) -> std::io::Result<()> {

@@ -136,6 +136,12 @@ async fn measure(via: Via, clients: usize, batch: usize, duration: Duration) -> 
 /// Waits for the stream of events, which falls behind while commands take all of the machine.
 pub(crate) async fn published(run: Run, ledger: &Server, nats: &Server) -> Result<Run> {
     let ended = Instant::now();
+    wait_for_events(ledger, nats).await?;
+    let share = run.seconds / (run.seconds + ended.elapsed().as_secs_f64());
+    Ok(Run { published_per_second: Some(run.per_second * share), ..run })
+}
+
+pub(crate) async fn wait_for_events(ledger: &Server, nats: &Server) -> Result<()> {
     let fabrics: Value =
         serde_json::from_slice(Connection::open(ledger.address).await?.get("/v1/fabrics").await?)?;
     let jetstream = async_nats::jetstream::new(async_nats::connect(nats.address.to_string()).await?);
@@ -143,9 +149,7 @@ pub(crate) async fn published(run: Run, ledger: &Server, nats: &Server) -> Resul
     until(async || {
         events.get_info().await.is_ok_and(|info| Some(info.state.last_sequence) >= fabrics["seq"].as_u64())
     })
-    .await?;
-    let share = run.seconds / (run.seconds + ended.elapsed().as_secs_f64());
-    Ok(Run { published_per_second: Some(run.per_second * share), ..run })
+    .await
 }
 
 pub(crate) async fn memory() -> Result<()> {
@@ -239,7 +243,7 @@ impl Churn {
 }
 
 /// Only a command that changed the ledger counts.
-fn check_applied(reply: &[u8], commands: usize) -> Result<usize> {
+pub(crate) fn check_applied(reply: &[u8], commands: usize) -> Result<usize> {
     let applied = memchr::memmem::find_iter(reply, br#""outcome":"applied""#).count();
     ensure!(applied == commands, "not all was applied: {:.500}", String::from_utf8_lossy(reply));
     Ok(applied)

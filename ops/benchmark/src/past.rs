@@ -21,7 +21,7 @@ use crate::table::{self, quantile};
 const TENANTS: usize = 1000;
 const MONTH_SECONDS: i64 = 30 * 86_400;
 /// What fills a record of a busy ledger.
-const RECORD_COMMANDS: Seq = 300;
+const RECORD_COMMANDS: Seq = 140;
 const SAMPLES: usize = 15;
 
 pub(crate) async fn measure(options: &Options) -> Result<()> {

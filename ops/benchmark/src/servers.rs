@@ -32,11 +32,7 @@ impl Server {
     /// Runs a command in an empty folder, and waits until it listens on the address that it was given.
     pub(crate) async fn start(command: impl FnOnce(SocketAddr) -> Result<Command>) -> Result<Self> {
         let (address, folder) = (free_address()?, TempDir::new()?);
-        let mut command = command(address)?;
-        command.current_dir(&folder).stdout(Stdio::null()).kill_on_drop(true);
-        let process =
-            command.spawn().with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
-        until(async || TcpStream::connect(address).await.is_ok()).await?;
+        let process = spawn(command(address)?, address, folder.path()).await?;
         Ok(Self { address, process, folder })
     }
 
@@ -61,19 +57,21 @@ impl Server {
     }
 
     pub(crate) async fn ledger_with(arguments: &[&str]) -> Result<Self> {
-        let ledger = Self::start(|address| {
-            let mut command = Command::new(gpuledger()?);
-            command.args(["serve", "--data", "data", "--log", "warn", "--listen", &address.to_string()]);
-            command.args(arguments);
-            command.env("GPULEDGER_ADMIN_TOKEN", TOKEN);
-            Ok(command)
-        });
-        let ledger = ledger.await?;
-        until(async || {
-            async { Connection::open(ledger.address).await?.get("/readyz").await.map(drop) }.await.is_ok()
-        })
-        .await?;
+        let ledger = Self::start(|address| serve(address, arguments)).await?;
+        ledger.ready().await?;
         Ok(ledger)
+    }
+
+    /// Kills a ledger, and starts it again on its folder.
+    pub(crate) async fn restart(&mut self, arguments: &[&str]) -> Result<()> {
+        self.process.kill().await?;
+        self.process = spawn(serve(self.address, arguments)?, self.address, self.folder.path()).await?;
+        self.ready().await
+    }
+
+    async fn ready(&self) -> Result<()> {
+        let probe = async || Connection::open(self.address).await?.get("/readyz").await.map(drop);
+        until(async || probe().await.is_ok()).await
     }
 
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
@@ -92,6 +90,21 @@ impl Server {
     pub(crate) fn disk(&self) -> u64 {
         size_of(self.folder.path())
     }
+}
+
+fn serve(address: SocketAddr, arguments: &[&str]) -> Result<Command> {
+    let mut command = Command::new(gpuledger()?);
+    command.args(["serve", "--data", "data", "--log", "warn", "--listen", &address.to_string()]);
+    command.args(arguments).env("GPULEDGER_ADMIN_TOKEN", TOKEN);
+    Ok(command)
+}
+
+async fn spawn(mut command: Command, address: SocketAddr, folder: &Path) -> Result<Child> {
+    command.current_dir(folder).stdout(Stdio::null()).kill_on_drop(true);
+    let process =
+        command.spawn().with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
+    until(async || TcpStream::connect(address).await.is_ok()).await?;
+    Ok(process)
 }
 
 /// Files come and go as it looks, so those that it cannot find count as empty.

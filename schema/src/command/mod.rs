@@ -88,7 +88,10 @@ impl Deref for Checked {
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, EnumDiscriminants)]
 #[serde(tag = "type", rename_all = "camelCase")]
-#[strum_discriminants(name(ActionKind), derive(Deserialize, Display, IntoStaticStr, VariantArray))]
+#[strum_discriminants(
+    name(ActionKind),
+    derive(Deserialize, Display, EnumString, IntoStaticStr, VariantArray)
+)]
 #[strum_discriminants(serde(rename_all = "camelCase"), strum(serialize_all = "camelCase"))]
 pub enum Action {
     CreateFabric(FabricFields),

@@ -1,7 +1,7 @@
 //! From JSON to commands.
 //!
 //! Serde's own tagged and flattened forms copy the input into a tree first, which is slow and loses the path
-//! to a bad field. So the common fields are read in one pass, and the action's own in a second.
+//! to a bad field. So `type` is found first, and then one pass reads the common fields and the action's own.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -50,30 +50,53 @@ pub fn body_text(bytes: &[u8]) -> Result<&str, Refusal> {
 
 impl Command {
     pub fn parse(json: &str) -> Result<Self, Refusal> {
-        fn own<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Refusal> {
-            parse_json(json).map(|OwnFields(fields)| fields)
+        fn read<'a, T: Deserialize<'a>>(json: &'a str, action: fn(T) -> Action) -> Result<Command, Refusal> {
+            let Fields(Common { fabric, id, reason, dry_run, .. }, own) = parse_json(json)?;
+            let fabric = fabric.ok_or_else(|| invalid("missing field `fabric`"))?;
+            Ok(Command {
+                id: id.flatten(),
+                fabric,
+                action: action(own),
+                reason: reason.flatten(),
+                dry_run: dry_run == Some(true),
+            })
         }
-        let Common { kind, fabric, id, reason, dry_run } = parse_json(json)?;
-        let action = match kind {
-            ActionKind::CreateFabric => Action::CreateFabric(own(json)?),
-            ActionKind::UpdateFabric => Action::UpdateFabric(own(json)?),
-            ActionKind::CreateTenant => Action::CreateTenant(own(json)?),
-            ActionKind::UpdateTenant => Action::UpdateTenant(own(json)?),
-            ActionKind::DeleteTenant => Action::DeleteTenant(own(json)?),
-            ActionKind::Allocate => Action::Allocate(own(json)?),
-            ActionKind::Assign => Action::Assign(own(json)?),
-            ActionKind::Release => Action::Release(own(json)?),
-            ActionKind::Renew => Action::Renew(own(json)?),
-            ActionKind::Sync => Action::Sync(own(json)?),
-            ActionKind::Quarantine => Action::Quarantine(own(json)?),
-            ActionKind::Unquarantine => Action::Unquarantine(own(json)?),
-            ActionKind::Resolve => Action::Resolve(own(json)?),
-            ActionKind::ReplaceGpu => Action::ReplaceGpu(own(json)?),
-            ActionKind::Retire => Action::Retire(own(json)?),
-            ActionKind::ForgetSource => Action::ForgetSource(own(json)?),
-        };
-        Ok(Self { id, fabric, action, reason, dry_run })
+        match kind_of(json)? {
+            ActionKind::CreateFabric => read(json, Action::CreateFabric),
+            ActionKind::UpdateFabric => read(json, Action::UpdateFabric),
+            ActionKind::CreateTenant => read(json, Action::CreateTenant),
+            ActionKind::UpdateTenant => read(json, Action::UpdateTenant),
+            ActionKind::DeleteTenant => read(json, Action::DeleteTenant),
+            ActionKind::Allocate => read(json, Action::Allocate),
+            ActionKind::Assign => read(json, Action::Assign),
+            ActionKind::Release => read(json, Action::Release),
+            ActionKind::Renew => read(json, Action::Renew),
+            ActionKind::Sync => read(json, Action::Sync),
+            ActionKind::Quarantine => read(json, Action::Quarantine),
+            ActionKind::Unquarantine => read(json, Action::Unquarantine),
+            ActionKind::Resolve => read(json, Action::Resolve),
+            ActionKind::ReplaceGpu => read(json, Action::ReplaceGpu),
+            ActionKind::Retire => read(json, Action::Retire),
+            ActionKind::ForgetSource => read(json, Action::ForgetSource),
+        }
     }
+}
+
+fn kind_of(json: &str) -> Result<ActionKind, Refusal> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "a command, which is a JSON object")]
+    struct Typed {
+        r#type: ActionKind,
+    }
+
+    // It mostly comes first, and then the rest need not be read for it.
+    let leading = || {
+        let tokens = ["{", "\"type\"", ":", "\""];
+        let rest =
+            tokens.into_iter().try_fold(json, |rest, token| rest.trim_ascii_start().strip_prefix(token))?;
+        rest.split_once('"')?.0.parse().ok()
+    };
+    leading().map_or_else(|| parse_json(json).map(|typed: Typed| typed.r#type), Ok)
 }
 
 /// Reads JSON, or refuses it with the path to the bad field and the cause.
@@ -94,43 +117,44 @@ fn invalid(detail: impl Into<String>) -> Refusal {
     Code::InvalidCommand.because(detail)
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "a command, which is a JSON object")]
+/// The fields that every command may have, each `Some` once it was met.
+#[derive(Default)]
 struct Common {
-    #[serde(rename = "type")]
-    kind: ActionKind,
-    fabric: FabricName,
-    id: Option<CommandId>,
-    reason: Option<String>,
-    #[serde(default)]
-    dry_run: bool,
+    kind: Option<IgnoredAny>,
+    fabric: Option<FabricName>,
+    id: Option<Option<CommandId>>,
+    reason: Option<Option<String>>,
+    dry_run: Option<bool>,
 }
 
-/// A `T` read from an object without the fields of [`Common`].
-struct OwnFields<T>(T);
+/// An object's common fields, and a `T` read from the others.
+struct Fields<T>(Common, T);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for OwnFields<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Fields<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Object<T>(PhantomData<T>);
 
         impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
-            type Value = T;
+            type Value = Fields<T>;
 
             fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
                 formatter.write_str("a command, which is a JSON object")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(SkipCommon(map)))
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Fields<T>, A::Error> {
+                let mut common = Common::default();
+                let own = T::deserialize(MapAccessDeserializer::new(TakeCommon(map, &mut common)))?;
+                Ok(Fields(common, own))
             }
         }
-        deserializer.deserialize_map(Object(PhantomData)).map(Self)
+        deserializer.deserialize_map(Object(PhantomData))
     }
 }
 
-struct SkipCommon<A>(A);
+/// Shows its reader only the fields that are not common.
+struct TakeCommon<'a, A>(A, &'a mut Common);
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for SkipCommon<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for TakeCommon<'_, A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
@@ -138,11 +162,19 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for SkipCommon<A> {
         #[serde(transparent)]
         struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-        while let Some(Key(key)) = self.0.next_key()? {
-            if !matches!(&*key, "type" | "fabric" | "id" | "reason" | "dryRun") {
-                return seed.deserialize(key.into_deserializer()).map(Some);
+        let Self(map, common) = self;
+        while let Some(Key(key)) = map.next_key()? {
+            let is_twice = match &*key {
+                "type" => common.kind.replace(map.next_value()?).is_some(),
+                "fabric" => common.fabric.replace(map.next_value()?).is_some(),
+                "id" => common.id.replace(map.next_value()?).is_some(),
+                "reason" => common.reason.replace(map.next_value()?).is_some(),
+                "dryRun" => common.dry_run.replace(map.next_value()?).is_some(),
+                _ => return seed.deserialize(key.into_deserializer()).map(Some),
+            };
+            if is_twice {
+                return Err(de::Error::custom(format_args!("duplicate field `{key}`")));
             }
-            self.0.next_value::<IgnoredAny>()?;
         }
         Ok(None)
     }

@@ -124,7 +124,10 @@ fn main() -> ExitCode {
     let Cli { command, context } = Cli::parse();
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
     rustls::crypto::ring::default_provider().install_default().expect("no other provider is installed");
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // One core is left to the ledger's writer.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run(&context));
         // Its tasks may hold a database, which must close before the exit. But a read of standard input may
         // never end, so the wait is bounded.

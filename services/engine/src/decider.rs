@@ -13,9 +13,9 @@ use gpuledger_store::{Draft, Error, Flaw, Head, Ids, Record, Store};
 use crate::job::{Job, Reply, Request, Response};
 
 /// A record is closed at this size, so that reading one old entry stays cheap.
-const RECORD_BYTES: usize = 32 << 10;
+const RECORD_BYTES: usize = 16 << 10;
 /// Readers are not kept waiting while a record of this size is applied.
-pub(crate) const LARGE_RECORD_BYTES: usize = 4 * RECORD_BYTES;
+pub(crate) const LARGE_RECORD_BYTES: usize = 128 << 10;
 
 /// What one synced write stores, and the replies that wait for it. Either may be empty.
 #[derive(Default)]
@@ -93,6 +93,11 @@ impl Decider {
         true
     }
 
+    /// Makes the first step of each of these jobs quicker.
+    pub(crate) fn expect<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
+        self.state.expect(jobs.filter_map(Job::next_command));
+    }
+
     /// Takes one step of a job, and further ones while `more` allows. An unfinished job is given back.
     pub(crate) fn serve(
         &mut self,
@@ -105,7 +110,7 @@ impl Decider {
         let response = match &mut job.request {
             Request::Commands(commands) => {
                 while let Some(command) = commands.pop_front() {
-                    if job.answers.len().is_multiple_of(State::AHEAD) {
+                    if !commands.is_empty() && job.answers.len().is_multiple_of(State::AHEAD) {
                         self.state.expect(commands.iter().take(State::AHEAD).flatten().map(|next| &**next));
                     }
                     job.answers.push(match allowed.clone().and(command) {

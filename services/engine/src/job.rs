@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 
 use gpuledger_domain::State;
-use gpuledger_schema::{Answer, Caller, Checked, Code, Digest, Name, NewToken, Refusal, TokenView};
+use gpuledger_schema::{Answer, Caller, Checked, Code, Command, Digest, Name, NewToken, Refusal, TokenView};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -81,6 +81,11 @@ impl Job {
         job.answers.reserve_exact(job.steps());
         job.bytes += job.steps() * (size_of::<Checked>() + size_of::<Answer>());
         (job, response)
+    }
+
+    pub(crate) fn next_command(&self) -> Option<&Command> {
+        let Request::Commands(commands) = &self.request else { return None };
+        commands.front()?.as_deref().ok()
     }
 
     /// How many decisions are left in it.

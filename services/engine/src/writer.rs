@@ -117,6 +117,7 @@ impl Writer {
         }
         let (started, before) = (Instant::now(), self.spent);
         let on_time = self.decider.advance(Time::now(), || before + started.elapsed() < GROUP);
+        self.decider.expect(self.jobs.iter().take(FEW_STEPS));
         self.spent = before + started.elapsed();
         while on_time
             && !self.is_full()

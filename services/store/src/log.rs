@@ -253,7 +253,7 @@ impl Store {
 
 fn options() -> Options {
     let mut table = BlockBasedOptions::default();
-    table.set_block_size(32 << 10);
+    table.set_block_size(16 << 10);
     table.set_block_cache(&Cache::new_lru_cache(16 << 20));
     let mut options = Options::default();
     options.set_block_based_table_factory(&table);

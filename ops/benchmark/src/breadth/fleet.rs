@@ -115,6 +115,26 @@ impl Fleet {
             json!({"nodes": (0..self.servers).map(node).collect_vec()}).to_string(),
         )?;
 
+        let node = |server| {
+            let offer = json!({"nvidia.com/gpu": "8"});
+            let status = json!({"capacity": offer, "allocatable": offer, "conditions": [{"type": "Ready", "status": "True"}]});
+            json!({"kind": "Node", "metadata": {"name": self.server(server)}, "status": status})
+        };
+        let pod = |server| {
+            let (tenant, slots) = self.holder(server)?;
+            let container =
+                json!({"name": "main", "resources": {"limits": {"nvidia.com/gpu": slots.len().to_string()}}});
+            let spec = json!({"nodeName": self.server(server), "containers": [container]});
+            let metadata = json!({"name": format!("job-{server}"), "namespace": tenant});
+            Some(json!({"kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": "Running"}}))
+        };
+        let items = (0..self.servers).map(node).chain((0..self.servers).filter_map(pod)).collect_vec();
+        fs::write(folder.join("kubernetes.json"), json!({"kind": "List", "items": items}).to_string())?;
+        fs::write(
+            folder.join("commands.json"),
+            json!({"type": "updateFabric", "graceSeconds": 60}).to_string(),
+        )?;
+
         let guids = by_tenant["big"]
             .iter()
             .flat_map(|&(server, slots)| slots.iter().map(move |slot| server << 8 | slot));

@@ -8,13 +8,14 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use self::fleet::{FLEETS, Fleet};
 use crate::Options;
+use crate::churn::{check_applied, wait_for_events};
 use crate::http::{Connection, TOKEN};
 use crate::servers::{Server, gpuledger};
 use crate::table::{self, quantile};
@@ -36,15 +37,16 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
         let mut http = Connection::open(ledger.address).await?;
         fleet.stock(&mut http).await?;
         fleet.write_files(folder.path())?;
-        let mut bench =
-            Bench { fleet, ledger: &ledger, folder: folder.path(), http, allocations: Vec::new() };
-        let mut column = Vec::new();
+        let (nats, folder) = (Server::nats(&[]).await?, folder.path());
+        let mut bench = Bench { fleet, ledger, nats, folder, http, allocations: Vec::new() };
+        let (mut column, mut peak) = (Vec::new(), 0);
         for (name, step) in &steps {
             let cell = bench.time(step).await.unwrap_or_else(|error| format!("failed: {error:.120}"));
-            eprintln!("{name}: {cell}");
+            peak = peak.max(bench.ledger.memory("VmHWM")?);
+            eprintln!("{name}: {cell}, {} MiB so far", peak >> 20);
             column.push(cell);
         }
-        column.push(format!("{} MiB", ledger.memory("VmHWM")? >> 20));
+        column.push(format!("{} MiB", peak >> 20));
         columns.push(column);
     }
     let headings =
@@ -58,7 +60,9 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
 
 struct Bench<'a> {
     fleet: Fleet,
-    ledger: &'a Server,
+    ledger: Server,
+    /// Out of use until the ledger is restarted.
+    nats: Server,
     folder: &'a Path,
     http: Connection,
     /// The first that were granted, one for each sample.
@@ -67,13 +71,17 @@ struct Bench<'a> {
 
 impl Bench<'_> {
     async fn time(&mut self, step: &str) -> Result<String> {
+        if step == "restart" {
+            return self.restart().await.map(table::time);
+        }
         let (mut times, mut waits) = (Vec::new(), Vec::new());
         // New ones, since the last step may have left the old ones idle for too long.
         self.http = Connection::open(self.ledger.address).await?;
         let mut probe = Connection::open(self.ledger.address).await?;
         let started = Instant::now();
-        for sample in (0..SAMPLES)
-            .take_while(|&sample| sample < 2 || step.starts_with('{') || started.elapsed() < PATIENCE)
+        let patience = |sample| if sample < 2 { 5 * PATIENCE } else { PATIENCE };
+        for sample in
+            (0..SAMPLES).take_while(|&sample| step.starts_with('{') || started.elapsed() < patience(sample))
         {
             let step = self.fill_in(step, sample).await?;
             let (done, mut longest) = (std::cell::Cell::new(false), Duration::ZERO);
@@ -98,13 +106,27 @@ impl Bench<'_> {
         Ok(table::time(quantile(&times, 0.5).unwrap_or_default()) + &wait.unwrap_or_default())
     }
 
+    /// How long until the ledger is ready again, now with NATS.
+    async fn restart(&mut self) -> Result<Duration> {
+        let started = Instant::now();
+        self.ledger.restart(&["--nats", &self.nats.address.to_string()]).await?;
+        let time = started.elapsed();
+        wait_for_events(&self.ledger, &self.nats).await.map(|()| time)
+    }
+
+    async fn first_id(&mut self, list: &str) -> Result<String> {
+        let page: Value = serde_json::from_slice(self.http.get(&format!("/v1/fabrics/east/{list}")).await?)?;
+        Ok(page["items"][0]["id"].as_str().with_context(|| format!("{list} is empty"))?.into())
+    }
+
     async fn fill_in(&mut self, step: &str, sample: usize) -> Result<String> {
         let mut step = step.replace(" F", " /v1/fabrics/east").replace("$N", &sample.to_string());
-        if step.contains("$FINDING") {
-            let findings =
-                self.http.get(&format!("/v1/fabrics/east/findings?state=open&tenant=ghost-{sample}")).await?;
-            let id = serde_json::from_slice::<Value>(findings)?["items"][0]["id"].take();
-            step = step.replace("$FINDING", id.as_str().context("no finding is open")?);
+        for (name, list) in
+            [("$FINDING", "findings?state=open&tenant=ghost"), ("$CURRENT", "allocations?tenant=cli")]
+        {
+            if step.contains(name) {
+                step = step.replace(name, &self.first_id(&format!("{list}-{sample}")).await?);
+            }
         }
         let names = [
             ("$HELD", self.fleet.server(sample + 1)),
@@ -112,6 +134,8 @@ impl Bench<'_> {
             ("$SPARE", self.fleet.free_server(SAMPLES + sample)),
             ("$LAST", self.fleet.free_server(2 * SAMPLES + sample)),
             ("$ALLOCATION", self.allocations.get(sample).cloned().unwrap_or_default()),
+            ("$URL", format!("http://{}", self.ledger.address)),
+            ("$TOKEN", TOKEN.into()),
             ("$SOURCE", ["fm", "agent", "dcgm", "ufm", "slurm"][sample].into()),
         ];
         Ok(names.iter().fold(step, |step, (name, value)| step.replace(name, value)))
@@ -121,8 +145,10 @@ impl Bench<'_> {
     async fn run(&mut self, step: &str) -> Result<Duration> {
         let (verb, rest) =
             if step.starts_with('{') { ("", step) } else { step.split_once(' ').context("a bad step")? };
-        if verb == "gpuledger" {
-            return self.run_cli(rest).await;
+        match verb {
+            "gpuledger" => return self.run_cli(rest).await,
+            "commands" | "queue" => return self.run_nats(verb, rest).await,
+            _ => {}
         }
         let repeats = verb.strip_prefix('x').map(str::parse::<u32>).transpose()?;
         let (method, path, body) = if verb.is_empty() || repeats.is_some() {
@@ -159,13 +185,32 @@ impl Bench<'_> {
         Ok(time)
     }
 
-    async fn run_cli(&self, arguments: &str) -> Result<Duration> {
+    async fn run_nats(&self, path: &str, command: &str) -> Result<Duration> {
+        let client = async_nats::connect(self.nats.address.to_string()).await?;
+        let mut replies =
+            client.subscribe(if path == "queue" { "gpuledger.results.east" } else { "reply" }).await?;
+        client.flush().await?;
+        let (subject, sent) = (format!("gpuledger.{path}.east"), Instant::now());
+        match path {
+            "queue" => client.publish(subject, command.to_owned().into()).await?,
+            _ => client.publish_with_reply(subject, "reply", command.to_owned().into()).await?,
+        }
+        let reply = replies.next().await.context("NATS has gone")?;
+        let time = sent.elapsed();
+        check_applied(&reply.payload, 1).map(|_| time)
+    }
+
+    async fn run_cli(&self, line: &str) -> Result<Duration> {
+        let (arguments, output) = match line.split_once(" > ") {
+            Some((arguments, file)) => (arguments, fs::File::create(self.folder.join(file))?.into()),
+            None => (line, Stdio::null()),
+        };
         let mut command = Command::new(gpuledger()?);
         command.args(arguments.replace('@', "").split(' ')).current_dir(self.folder);
-        command.env("GPULEDGER_URL", format!("http://{}", self.ledger.address)).env("GPULEDGER_TOKEN", TOKEN);
+        command.env("GPULEDGER_URL", format!("http://{}", self.ledger.address));
+        command.env("GPULEDGER_TOKEN", TOKEN).env("GPULEDGER_SOURCE_TOKEN", TOKEN);
         let started = Instant::now();
-        let child =
-            command.env("GPULEDGER_FABRIC", "east").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        let child = command.env("GPULEDGER_FABRIC", "east").stdout(output).stderr(Stdio::piped()).spawn()?;
         let output = child.wait_with_output().await?;
         ensure!(
             matches!(output.status.code(), Some(0 | 3)),

@@ -1,6 +1,6 @@
 //! Servers and devices.
 
-use gpuledger_schema::{DeviceFacts, ServerChange, ServerFacts, ServerName, Target, Time};
+use gpuledger_schema::{DeviceFacts, Resources, ServerChange, ServerFacts, ServerName, Target, Time};
 
 use crate::state::{Fabric, ServerIx};
 
@@ -31,9 +31,7 @@ impl Fabric {
             self.server_aliases.remove(alias);
         }
         self.server_aliases.extend(facts.aliases.iter().map(|alias| (alias.clone(), ix)));
-        for resource in facts.resources.keys() {
-            self.resources.entry(resource.clone()).or_insert(false);
-        }
+        self.index_resources(&facts.resources);
     }
 
     /// A UUID or GUID leads to the device that has it now, else to the one that had it last.
@@ -47,15 +45,27 @@ impl Fabric {
         {
             self.guids.remove(&guid);
         }
-        if !device.absent {
+        if self.servers[ix].hardware.is_arrival(device) {
             self.uuids.extend(device.uuid.clone().map(|uuid| (uuid, place)));
-            self.guids.extend(device.port_guid.map(|guid| (guid, place)));
         }
-        for resource in device.resources.keys() {
-            self.resources.entry(resource.clone()).or_insert(false);
+        if let Some(guid) =
+            device.port_guid.filter(|guid| !device.absent && self.guids.get(guid) != Some(&place))
+        {
+            self.guids.insert(guid, place);
         }
-        if let Some(resource) = device.resource_name.as_ref().filter(|_| device.is_gpu()) {
+        self.index_resources(&device.resources);
+        if let Some(resource) = device.resource_name.as_ref().filter(|_| device.is_gpu())
+            && self.resources.get(resource) != Some(&true)
+        {
             self.resources.insert(resource.clone(), true);
+        }
+    }
+
+    fn index_resources(&mut self, resources: &Resources) {
+        for resource in resources.keys() {
+            if !self.resources.contains_key(resource) {
+                self.resources.insert(resource.clone(), false);
+            }
         }
     }
 

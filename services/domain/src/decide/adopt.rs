@@ -209,10 +209,8 @@ impl<'a> Adoption<'a> {
                 true => 0,
                 false => self.server.hardware.offered(*device, name).saturating_sub(all.amount(stock)),
             };
-        wanted.amounts.retain(|stock, amount| {
-            *amount = left(stock).min(*amount);
-            *amount > 0
-        });
+        let within = wanted.amounts.iter().map(|(stock, &amount)| (stock.clone(), left(stock).min(amount)));
+        wanted.amounts = within.filter(|&(_, amount)| amount > 0).collect();
         if !wanted.is_empty() && !others.is_dedicated() {
             self.taken.entry(tenant).or_default().add(&wanted);
         }

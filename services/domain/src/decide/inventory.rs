@@ -38,13 +38,11 @@ impl Draft<'_> {
                 self.check_server_aliases(&name, &facts)?;
             }
             let elsewhere = |place: &&Place| known.is_none_or(|server| server.ix != place.0);
-            let present = devices.iter().filter(|device| !device.absent);
-            let arrivals = present.filter_map(|gpu| {
+            let arrivals = devices.iter().filter(|device| hardware.is_arrival(device)).filter_map(|gpu| {
                 Some((*self.fabric.uuids.get(gpu.uuid.as_ref()?).filter(elsewhere)?, gpu.index))
             });
             let arrivals = arrivals.collect_vec();
-            let added = known.map(|_| devices[hardware.devices.len()..].iter().map(|device| device.index));
-            let added: DeviceSet = added.into_iter().flatten().collect();
+            let had = known.map(|_| hardware.devices.len());
 
             let ix = self.change_server(&name, source, facts, devices)?;
             if !listed.insert(ix) {
@@ -57,8 +55,10 @@ impl Draft<'_> {
                     .because(format!("servers: a fabric has at most {most} devices; use another")));
             }
             moves.extend(arrivals.into_iter().map(|(from, index)| (from, (ix, index))));
-            grown.extend((!added.is_empty()).then_some((ix, added)));
             let server = &self.fabric.servers[ix];
+            let added = had.map_or(&[][..], |had| &server.hardware.devices[had..]);
+            grown
+                .extend((!added.is_empty()).then(|| (ix, added.iter().map(|device| device.index).collect())));
             let held = server.others(None).amounts;
             if held
                 .iter()
@@ -105,9 +105,9 @@ impl Draft<'_> {
             known.and_then(|known| known.devices.get(usize::from(device.index))) != Some(device)
         };
         if facts.is_some() || devices.iter().any(is_changed) {
-            check_size(name, facts.as_ref(), &devices)?;
+            check_tree(name, &devices)?;
             devices.retain(is_changed);
-            for devices in runs(devices) {
+            for devices in checked_runs(name, facts.as_ref(), devices)? {
                 let change = Box::new(ServerChange {
                     server: name.clone(),
                     source: source.clone(),
@@ -220,20 +220,30 @@ impl Draft<'_> {
 }
 
 /// Each word is within the limits, but their merge may not be.
-fn check_size(name: &ServerName, facts: Option<&ServerFacts>, devices: &[DeviceFacts]) -> Decision {
+fn check_tree(name: &ServerName, devices: &[DeviceFacts]) -> Decision {
     let present = devices.iter().filter(|device| !device.absent).count();
-    let largest = devices.iter().map(json_len).chain(facts.map(json_len)).max().unwrap_or(0);
     let levels = devices.iter().map(|device| lineage(devices, device.index).count()).max().unwrap_or(0);
-    let sizes = [
-        (present, limits::SERVER_DEVICES, "devices"),
-        (devices.len(), limits::SERVER_DEVICES_EVER, "devices, counting absent ones"),
-        (levels, limits::DEVICE_LEVELS, "levels of devices"),
-        (largest, limits::FACTS_BYTES, "bytes of facts on itself or one device"),
-    ];
-    match sizes.into_iter().find(|(size, most, _)| size > most) {
-        Some((_, most, what)) => {
-            Err(Code::TooLarge.because(format!("servers: {name} would have more than {most} {what}")))
-        }
-        None => Ok(()),
+    at_most(name, present, limits::SERVER_DEVICES, "devices")?;
+    at_most(name, devices.len(), limits::SERVER_DEVICES_EVER, "devices, counting absent ones")?;
+    at_most(name, levels, limits::DEVICE_LEVELS, "levels of devices")
+}
+
+/// The changed devices, cut into events.
+fn checked_runs(
+    name: &ServerName,
+    facts: Option<&ServerFacts>,
+    devices: Vec<DeviceFacts>,
+) -> Decision<Vec<Vec<DeviceFacts>>> {
+    // Measuring takes time, and nearly always all of them together are within the limit of one.
+    if json_len(&(facts, &devices)) <= limits::FACTS_BYTES {
+        return Ok(vec![devices]);
     }
+    let largest = devices.iter().map(json_len).chain(facts.map(json_len)).max().unwrap_or(0);
+    at_most(name, largest, limits::FACTS_BYTES, "bytes of facts on itself or one device")?;
+    Ok(runs(devices).collect())
+}
+
+fn at_most(name: &ServerName, size: usize, most: usize, what: &str) -> Decision {
+    let refusal = || Code::TooLarge.because(format!("servers: {name} would have more than {most} {what}"));
+    (size <= most).then_some(()).ok_or_else(refusal)
 }

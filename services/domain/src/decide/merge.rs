@@ -1,6 +1,8 @@
 //! How one source's word on a server merges with what is known of it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use gpuledger_schema::{
     Condition, DeviceFacts, DeviceIndex, DeviceSpec, DeviceWord, GpuId, Name, Resources, ServerFacts,
@@ -277,8 +279,11 @@ fn name(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Nam
 }
 
 fn merge_resources(resources: &mut Resources, given: &Resources) {
-    resources.extend(given.iter().map(|(name, &amount)| (name.clone(), amount)));
-    resources.retain(|_, amount| *amount > 0);
+    if given.iter().any(|(name, amount)| resources.get(name).unwrap_or(&0) != amount) {
+        let kept = resources.iter().filter(|(name, _)| !given.contains_key(*name));
+        let offered = kept.chain(given).filter(|&(_, &amount)| amount > 0);
+        *resources = offered.map(|(name, &amount)| (name.clone(), amount)).collect();
+    }
 }
 
 fn replace<T: Clone>(field: &mut T, given: &Option<T>) {

@@ -1,9 +1,7 @@
 //! How much of a server is left, in few enough terms that many servers read alike.
 
-use std::collections::BTreeMap;
-
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Name, Resources};
+use gpuledger_schema::Resources;
 
 use crate::collections::Shared;
 use crate::state::Server;
@@ -44,7 +42,7 @@ fn most_left(server: &Server) -> Resources {
     let held = server.others(None);
     let whole = held.gpus();
     let devices = server.hardware.devices.iter().map(|device| device.index);
-    let mut most = BTreeMap::<Name, u64>::new();
+    let mut most = Resources::new();
     for owner in devices.filter(|&device| !whole.contains(device)).map(Some).chain([None]) {
         for (resource, offered) in server.hardware.resources(owner) {
             let most = most.entry(resource.clone()).or_default();

@@ -86,6 +86,12 @@ impl Hardware {
         &self.devices[usize::from(index)]
     }
 
+    /// Whether this description brings a device, or its UUID, to the server.
+    pub(crate) fn is_arrival(&self, device: &DeviceFacts) -> bool {
+        let former = self.devices.get(usize::from(device.index));
+        !device.absent && former.is_none_or(|former| former.absent || former.uuid != device.uuid)
+    }
+
     /// The GPU that a device is, or is a part of.
     pub(crate) fn gpu_of(&self, device: DeviceIndex) -> Option<DeviceIndex> {
         lineage(&self.devices, device).map(|above| above.index).find(|&above| self.gpus.contains(above))

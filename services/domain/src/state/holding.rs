@@ -1,10 +1,9 @@
 //! What somebody holds on one server, and how the counters read it.
 
-use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Attachment, Counter, Counters, DeviceIndex, Measure, Name, Plane, Planes};
+use gpuledger_schema::{Attachment, Counter, Counters, DeviceIndex, Measure, Name, Plane, Planes, SmallMap};
 use strum::EnumCount;
 
 use super::{DeviceSet, Hardware};
@@ -18,7 +17,7 @@ pub(crate) struct Holding {
     pub attachment: Option<Attachment>,
     units: [DeviceSet; Plane::COUNT],
     /// Never zero.
-    pub amounts: BTreeMap<Stock, u64>,
+    pub amounts: SmallMap<Stock, u64>,
 }
 
 impl Holding {
@@ -106,10 +105,11 @@ impl Holding {
         self.attachment = self.attachment.filter(|&mine| Some(mine) > other.attachment);
         Plane::ALL.iter().for_each(|&plane| self[plane] -= &other[plane]);
         if !other.amounts.is_empty() {
-            self.amounts.retain(|stock, held| {
-                *held = held.saturating_sub(other.amount(stock));
-                *held > 0
-            });
+            let left = self
+                .amounts
+                .iter()
+                .map(|(stock, held)| (stock.clone(), held.saturating_sub(other.amount(stock))));
+            self.amounts = left.filter(|&(_, left)| left > 0).collect();
         }
     }
 

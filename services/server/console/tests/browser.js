@@ -91,6 +91,8 @@ export async function assertSound(tab) {
 
 /** Checks contrast, names and roles against WCAG 2.1 AA. @param {Tab} tab */
 export async function assertAccessible(tab) {
+  // A page that is still fading in has less contrast.
+  await tab.waitForFunction(() => document.getAnimations().length === 0);
   await tab.evaluate(axe.source);
   /** @type {axe.AxeResults} */
   const { violations } = await tab.evaluate(
