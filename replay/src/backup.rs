@@ -14,10 +14,10 @@ use crate::{Error, Form, Mark, Progress, Revived};
 const FRAME_BYTES: usize = 2 << 30;
 
 #[derive(Encode, Decode)]
-enum Frame {
+enum Frame<Stored = Vec<u8>> {
     /// The first frame says where the stream will end.
     Last(Head),
-    Record(Vec<u8>),
+    Record(Stored),
     Failed(String),
 }
 
@@ -25,7 +25,7 @@ enum Frame {
 pub struct Frames;
 
 impl Frames {
-    fn write(frame: &Frame, bytes: &mut Vec<u8>) {
+    fn write(frame: &Frame<&[u8]>, bytes: &mut Vec<u8>) {
         bincode::encode_into_std_write(frame, bytes, standard()).expect("a Vec takes any bytes");
     }
 }
@@ -36,7 +36,7 @@ impl Form for Frames {
     }
 
     fn record(&mut self, record: &Record, bytes: &mut Vec<u8>) {
-        Self::write(&Frame::Record(record.stored().to_vec()), bytes);
+        Self::write(&Frame::Record(record.stored()), bytes);
     }
 
     fn fail(&mut self, cause: String, bytes: &mut Vec<u8>) {
@@ -54,7 +54,8 @@ pub fn receive(
     while last != Some(incoming.log.head()) {
         let head = incoming.log.head();
         let broke_off = |cause| Error::BrokeOff { number: head.number, seq: head.seq, cause };
-        let frame = bincode::decode_from_std_read(&mut stream, standard().with_limit::<FRAME_BYTES>());
+        let frame =
+            bincode::decode_from_std_read::<Frame, _, _>(&mut stream, standard().with_limit::<FRAME_BYTES>());
         match frame.map_err(|_| broke_off("the stream ends there; try again".into()))? {
             Frame::Last(announced) => last = Some(announced),
             Frame::Record(stored) => {

@@ -44,22 +44,18 @@ struct Failure {
 /// The form in which a log is exported.
 pub struct Lines {
     check: Digest,
-    scratch: Vec<u8>,
 }
 
 impl Default for Lines {
     fn default() -> Self {
-        Self { check: Digest([0; 16]), scratch: Vec::new() }
+        Self { check: Digest([0; 16]) }
     }
 }
 
 impl Lines {
     /// The end of the line that has this text.
     fn ending(&mut self, text: &[u8]) -> String {
-        self.scratch.clear();
-        self.scratch.extend(self.check.0);
-        self.scratch.extend(text);
-        self.check = Digest::of(&self.scratch);
+        self.check = self.check.chain(text);
         format!(r#","check":"{}"}}"#, self.check)
     }
 

@@ -125,8 +125,9 @@ pub(crate) fn shown_at(at: Moment, state: &State, now: Time) -> Time {
 }
 
 fn keep_up(ledger: &Ledger, index: &Index, recent: &Mutex<VecDeque<Kept>>, stopped: &Receiver<()>) {
-    // On a busy machine the index lags, and a query then catches it up.
-    gpuledger_engine::yield_to_commands();
+    // On a busy machine the index lags, and a query then catches it up. Only Linux keeps a priority for each thread.
+    #[cfg(target_os = "linux")]
+    rustix::process::setpriority_process(None, 15).ok();
 
     let mut rest = Duration::ZERO;
     while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {

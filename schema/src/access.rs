@@ -56,6 +56,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// The tenant within which its command ids are its own.
+    pub fn scope(&self) -> Option<TenantId> {
+        self.tenant.as_ref().map(|tenant| tenant.id)
+    }
+
     /// The bearer of the first admin token, which is not in the log.
     pub const FIRST_ADMIN: Self = Self::new(Name::constant("admin"), Role::Admin);
     /// Whoever may publish on the ledger's subjects.

@@ -64,7 +64,7 @@ pub struct CommandEntry {
 impl CommandEntry {
     /// What its id is looked up by, if it has one.
     pub fn key(&self) -> Option<Digest> {
-        Some(self.receipt.as_ref()?.key(&self.fabric))
+        self.receipt.as_ref().map(|receipt| id_key(&self.fabric, receipt.scope, &receipt.id))
     }
 }
 
@@ -81,19 +81,17 @@ pub struct Receipt {
     pub fingerprint: Digest,
 }
 
-impl Receipt {
-    /// The same for two commands exactly if they share their fabric, scope and id.
-    pub fn key(&self, fabric: &FabricName) -> Digest {
-        let mut bytes = SmallVec::<[u8; 128]>::new();
-        // No name holds a NUL, so the parts cannot run into each other.
-        for part in [fabric.as_bytes(), b"\0", self.id.as_bytes(), b"\0"] {
-            bytes.extend_from_slice(part);
-        }
-        if let Some(tenant) = self.scope {
-            bytes.extend_from_slice(&tenant.seq().to_be_bytes());
-        }
-        Digest::of(&bytes)
+/// The same for two commands exactly if they share their fabric, scope and id.
+pub fn id_key(fabric: &FabricName, scope: Option<TenantId>, id: &CommandId) -> Digest {
+    let mut bytes = SmallVec::<[u8; 128]>::new();
+    // No name holds a NUL, so the parts cannot run into each other.
+    for part in [fabric.as_bytes(), b"\0", id.as_bytes(), b"\0"] {
+        bytes.extend_from_slice(part);
     }
+    if let Some(tenant) = scope {
+        bytes.extend_from_slice(&tenant.seq().to_be_bytes());
+    }
+    Digest::of(&bytes)
 }
 
 /// The outcome that stands for a command's id.
@@ -115,7 +113,15 @@ pub struct Digest(pub [u8; 16]);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        let hash = blake3::hash(bytes);
+        Self::cut(blake3::hash(bytes))
+    }
+
+    /// That of its own bytes and these.
+    pub fn chain(self, bytes: &[u8]) -> Self {
+        Self::cut(blake3::Hasher::new().update(&self.0).update(bytes).finalize())
+    }
+
+    fn cut(hash: blake3::Hash) -> Self {
         Self(std::array::from_fn(|index| hash.as_bytes()[index]))
     }
 }

@@ -38,10 +38,19 @@ pub struct Page<T> {
 impl<T> Page<T> {
     /// The items of every page of a list.
     pub fn all(filter: Query, page: impl Fn(&Query) -> Result<Self, Refusal>) -> Result<Vec<T>, Refusal> {
+        Self::all_as(filter, page, |item| item)
+    }
+
+    /// The same, keeping only a part of each.
+    pub fn all_as<U>(
+        filter: Query,
+        page: impl Fn(&Query) -> Result<Self, Refusal>,
+        keep: fn(T) -> U,
+    ) -> Result<Vec<U>, Refusal> {
         let (mut query, mut all) = (Query { limit: Some(limits::PAGE_ITEMS), ..filter }, Vec::new());
         loop {
             let Self { items, next, .. } = page(&query)?;
-            all.extend(items);
+            all.extend(items.into_iter().map(keep));
             query.cursor = next;
             if query.cursor.is_none() {
                 return Ok(all);

@@ -136,6 +136,24 @@ fn a_held_gpu_is_found_by_its_health_and_before_its_uuid_was_known() {
 }
 
 #[test]
+fn a_gpu_that_moves_does_not_take_on_the_past_of_its_new_slot() {
+    let ledger = ledger();
+    ledger.cli("tenant create other").ok();
+    ledger.cli("allocate -t acme -s hgx-01").ok();
+    let seq = ledger.cli("allocate -t other -s hgx-02 --json").ok().json()["seq"].clone();
+    ledger.cli("release -t acme --all").ok();
+    ledger.cli("release -t other --all").ok();
+    for server in ["hgx-01", "hgx-02"] {
+        let servers = json!([{"name": server, "devices": [{"gpuId": 2, "uuid": "GPU-x"}]}]);
+        ledger.command(json!({"type": "sync", "source": "smi", "servers": servers})).ok();
+    }
+    ledger.cli(&format!("devices --uuid GPU-x --at {seq}")).ok().says("hgx-01 gpu2 gpu 2 held healthy acme");
+    let history = ledger.list("/v1/events?uuid=GPU-x");
+    let tenants: Vec<_> = history.iter().filter_map(|event| event["tenant"].as_str()).collect();
+    assert_eq!(tenants, ["acme", "acme"]);
+}
+
+#[test]
 fn leases_and_the_past() {
     let ledger = ledger();
     let granted = ledger.cli("allocate -t acme -s hgx-01 --ttl 1h --json").ok().json();

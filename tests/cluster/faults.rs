@@ -26,6 +26,11 @@ enum Victim {
     Server(usize),
 }
 
+/// nats-server 2.9 now and then loses its last messages when its leader changes. The nodes must then halt, and
+/// their own logs must still have all that was answered.
+#[derive(Debug)]
+struct StreamLost;
+
 impl Rig {
     fn process(&mut self, victim: Victim) -> &mut Process {
         match victim {
@@ -56,6 +61,50 @@ impl Rig {
             (Fault::Pause, _) => self.process(victim).signal("CONT"),
             (Fault::CutOff, _) => drop(self.switch(victim).send_replace(false)),
         }
+    }
+
+    fn go_through(&mut self, race: &Race, fault: Fault, victim: Victim) -> Result<(), StreamLost> {
+        self.strike(fault, victim);
+        let (struck, round) = (Instant::now(), race.round.fetch_add(1, Relaxed) + 1);
+        let flowed = self.until("commands flow", |_| race.answered_round.load(Relaxed) >= round);
+        println!("{fault:?} {victim:?}: {flowed:?} after {:.1?}", struck.elapsed());
+        let flowed = flowed.and_then(|()| self.run_on(race));
+        self.heal(fault, victim);
+        flowed?;
+        let is_ready =
+            |node: &Ledger| try_send(node.request(Method::GET, "/readyz")).is_ok_and(|it| it.status == 200);
+        self.until("all are ready", |nodes| nodes.iter().all(is_ready))?;
+        self.leading_server();
+        self.run_on(race)
+    }
+
+    fn run_on(&mut self, race: &Race) -> Result<(), StreamLost> {
+        let enough = race.answers.load(Relaxed) + 100;
+        self.until("more commands are answered", |_| race.answers.load(Relaxed) >= enough)
+    }
+
+    fn until(&mut self, what: &str, holds: impl Fn(&[Ledger]) -> bool) -> Result<(), StreamLost> {
+        let has_halted = |node: &mut Ledger| node.process().stderr().contains("has lost records");
+        eventually(what, || match self.nodes.iter_mut().any(has_halted) {
+            true => Some(Err(StreamLost)),
+            false => holds(&self.nodes).then_some(Ok(())),
+        })
+    }
+
+    /// As `docs/cluster.md` has it.
+    fn make_stream_anew(&mut self) {
+        self.nodes.iter_mut().for_each(Ledger::kill);
+        let records = |node: &&Ledger| {
+            let verified = run(gpuledger("verify --json --data").arg(node.data())).ok();
+            serde_json::from_str::<Value>(&verified.stdout).unwrap()["record"].as_u64()
+        };
+        let longest = self.nodes.iter().max_by_key(records).unwrap().data();
+        let client = self.servers[0].connect();
+        let jetstream = block_on(async { async_nats::jetstream::new(client) });
+        wait_until("the stream is deleted", || block_on(jetstream.delete_stream("GPULEDGER_LOG")).is_ok());
+        let init = format!("cluster init --nats {} --data", self.servers[0].url);
+        wait_until("the stream is made", || run(gpuledger(&init).arg(&longest)).code == Some(0));
+        self.nodes.iter_mut().for_each(|node| node.spawn(&mut node.serve_command()));
         self.nodes.iter_mut().for_each(|node| node.wait_for("/readyz"));
     }
 }
@@ -63,6 +112,7 @@ impl Rig {
 #[derive(Default)]
 struct Race {
     is_over: AtomicBool,
+    has_failed: AtomicBool,
     /// Counts the faults, so that an answer can be told to belong to a command that was sent after one.
     round: AtomicU64,
     answered_round: AtomicU64,
@@ -84,14 +134,16 @@ impl Race {
             });
             // A client stays with a node that answers, and moves on with each round.
             let round = self.round.load(Relaxed);
-            let answer = eventually("a command is answered", || {
+            let answer = loop {
                 let node = &nodes[(number + round + failures) as usize % nodes.len()];
                 let request = node.request(Method::POST, "/v1/commands").json(&command);
-                let answer =
-                    try_send(request.timeout(Duration::from_secs(1))).ok().filter(|it| it.status != 503);
-                failures += u64::from(answer.is_none());
-                answer
-            });
+                match try_send(request.timeout(Duration::from_secs(1))) {
+                    Ok(answer) if answer.status != 503 => break answer,
+                    _ if self.has_failed.load(Relaxed) => return answered,
+                    _ => failures += 1,
+                }
+                thread::sleep(Duration::from_millis(25));
+            };
             assert!(matches!(answer.status, 200 | 409), "{}", answer.text);
             self.answered_round.fetch_max(round, Relaxed);
             self.answers.fetch_add(1, Relaxed);
@@ -99,17 +151,6 @@ impl Race {
             thread::sleep(Duration::from_millis(10));
         }
         answered
-    }
-
-    /// nats-server 2.9 can lose messages when a server leads again after only a few were stored without it.
-    fn run_on(&self) {
-        let enough = self.answers.load(Relaxed) + 100;
-        wait_until("more commands are answered", || self.answers.load(Relaxed) >= enough);
-    }
-
-    fn wait_for_answers(&self) {
-        let round = self.round.fetch_add(1, Relaxed) + 1;
-        wait_until("commands flow", || self.answered_round.load(Relaxed) >= round);
     }
 }
 
@@ -119,6 +160,7 @@ struct Finish<'a>(&'a Race);
 impl Drop for Finish<'_> {
     fn drop(&mut self) {
         self.0.is_over.store(true, Relaxed);
+        self.0.has_failed.store(thread::panicking(), Relaxed);
     }
 }
 
@@ -132,24 +174,23 @@ fn no_fault_loses_a_command_or_books_a_gpu_twice() {
     let answered: Vec<_> = thread::scope(|scope| {
         let clients = [0, 1, 2, 3].map(|number| scope.spawn(move || race.client(number, apis)));
         let finish = Finish(race);
+        rig.run_on(race).unwrap();
         for is_server in [false, true] {
             for fault in [Fault::Kill, Fault::Pause, Fault::CutOff] {
                 for turn in 0..if strikes_all { 3 } else { 1 } {
                     let (leading_node, leading_server) = (rig.leading_node(), rig.leading_server());
-                    race.run_on();
                     let victim = match is_server {
                         false => Victim::Node(if strikes_all { turn } else { leading_node }),
                         true => Victim::Server(if strikes_all { turn } else { leading_server }),
                     };
-                    rig.strike(fault, victim);
-                    let struck = Instant::now();
-                    race.wait_for_answers();
-                    println!("{fault:?} {victim:?}: commands flowed after {:.1?}", struck.elapsed());
-                    race.run_on();
-                    rig.heal(fault, victim);
+                    if let Err(StreamLost) = rig.go_through(race, fault, victim) {
+                        rig.make_stream_anew();
+                    }
                 }
             }
         }
+        rig.make_stream_anew();
+        rig.run_on(race).unwrap();
         drop(finish);
         clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
     });

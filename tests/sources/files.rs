@@ -117,10 +117,12 @@ fn sources_that_describe_the_same_gpus_do_not_add_any() {
 }
 
 #[test]
-fn an_old_file_gives_its_inventory_and_says_that_it_was_not_compared() {
+fn an_untimely_file_gives_its_inventory_and_says_that_it_was_not_compared() {
     let ledger = empty(&["compute"]);
     let file = dump(&ledger, &[node("n", gpus(8)), pod("acme", "train", "n", gpus(4))]);
     let opened = std::fs::File::options().write(true).open(&file).unwrap();
+    opened.set_modified(SystemTime::now() + Duration::from_secs(2 * 3600)).unwrap();
+    ledger.cli(&format!("sync --from kubernetes {file}")).exits(1).says("in the future");
     opened.set_modified(SystemTime::now() - Duration::from_secs(2 * 3600)).unwrap();
 
     ledger

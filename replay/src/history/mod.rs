@@ -211,7 +211,7 @@ impl History {
         let (mut postings, mut whole) = (Vec::new(), seqs.clone());
         for (key, slots) in self.sieve.filters[0].keys() {
             let Some(run) = index.run(&key, &seqs, order) else { return Ok(events) };
-            if let Some(last) = run.last() {
+            if let Some(last) = run.last().filter(|_| run.len() >= Index::RUN) {
                 whole = match order {
                     Order::Oldest => *whole.start()..=last.seq.min(*whole.end()),
                     Order::Newest => last.seq.max(*whole.start())..=*whole.end(),

@@ -38,6 +38,8 @@ pub(super) struct UnitFilter {
     identity: Identity,
     /// Every server that ever had it.
     hosts: BTreeMap<ServerName, Host>,
+    /// The event that first stated it.
+    stated: Option<Seq>,
     known: Seq,
 }
 
@@ -64,7 +66,7 @@ struct Spot {
 
 impl UnitFilter {
     pub(super) fn new(identity: Identity) -> Self {
-        Self { identity, hosts: BTreeMap::new(), known: 0 }
+        Self { identity, hosts: BTreeMap::new(), stated: None, known: 0 }
     }
 
     fn concerns(&self, event: &Event, server: &ServerName, spot: &Spot) -> bool {
@@ -118,6 +120,7 @@ impl Filter for UnitFilter {
             return Ok(false);
         };
         for found in sightings {
+            self.stated.get_or_insert(found.seq);
             found.event.each_server(|server| _ = self.hosts.entry(server.clone()).or_default());
         }
         self.known = seq;
@@ -128,7 +131,7 @@ impl Filter for UnitFilter {
             host.known = seq;
             if !news.is_empty() {
                 host.inventory.extend(news);
-                host.stays = trace(&self.identity, &host.inventory);
+                host.stays = trace(&self.identity, self.stated, &host.inventory);
             }
         }
         Ok(true)
@@ -158,9 +161,14 @@ impl Filter for UnitFilter {
 }
 
 /// Replays the inventory of the servers of one name.
-fn trace(identity: &Identity, inventory: &[Found]) -> BTreeMap<FabricName, Vec<(Seq, Vec<Spot>)>> {
-    // Until a device's identity is first stated, it is taken to have the one that was learnt later. That does not
-    // reach back past a retirement, after which the same name may be another machine.
+fn trace(
+    identity: &Identity,
+    stated: Option<Seq>,
+    inventory: &[Found],
+) -> BTreeMap<FabricName, Vec<(Seq, Vec<Spot>)>> {
+    // Until a device's identity is first stated, it is taken to have the one that was learnt later, unless
+    // that came from elsewhere. This does not reach back past a retirement, after which the same name may be another
+    // machine.
     let (mut is_unit, mut unstated) = (BTreeMap::new(), BTreeSet::<(&FabricName, DeviceIndex)>::new());
     for found in inventory {
         if matches!(found.event, Event::ServerRetired { .. }) {
@@ -170,7 +178,11 @@ fn trace(identity: &Identity, inventory: &[Found]) -> BTreeMap<FabricName, Vec<(
         }
         for device in described(&found.event) {
             match identity.is_of(device) {
-                Some(is_it) => _ = is_unit.entry((&found.fabric, device.index)).or_insert(is_it),
+                Some(is_it) => {
+                    _ = is_unit
+                        .entry((&found.fabric, device.index))
+                        .or_insert(is_it && stated == Some(found.seq))
+                }
                 None => _ = unstated.insert((&found.fabric, device.index)),
             }
         }

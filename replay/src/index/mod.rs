@@ -80,6 +80,8 @@ impl Index {
     /// Also the most that a restart reads again.
     pub(crate) const STRETCH_BYTES: usize = 32 << 20;
 
+    pub(crate) const RUN: usize = 16;
+
     pub(crate) fn open(store: Arc<Store>, stretch_bytes: usize) -> Self {
         let (shelf, head) = Shelf::open(&store);
         let lists = Lists { head, open: HashMap::default(), shelf, log_bytes: 0 };
@@ -110,19 +112,28 @@ impl Index {
         Ok(false)
     }
 
-    /// The first few postings of a key within `seqs`, in that order; none at all only if there are none. `None`
-    /// means that the index does not reach so far just now.
+    /// The first postings of a key within `seqs`, in that order: at least [`Self::RUN`], unless there are no more.
+    /// `None` means that the index does not reach so far just now.
     pub(crate) fn run(&self, key: &Key, seqs: &RangeInclusive<Seq>, order: Order) -> Option<Vec<Posting>> {
         let mut lists = self.lists.lock();
         if lists.head.seq < *seqs.end() {
             return None;
         }
-        let run = match order {
-            Order::Oldest => lists.reaching(key, *seqs.start()),
-            Order::Newest => lists.before(key, *seqs.end()),
-        };
-        let mut run = run.inspect_err(|cause| lists.discard(cause)).ok()?;
-        run.retain(|posting| seqs.contains(&posting.seq));
+        let (mut run, mut seqs) = (Vec::new(), seqs.clone());
+        while run.len() < Self::RUN && !seqs.is_empty() {
+            let list = match order {
+                Order::Oldest => lists.reaching(key, *seqs.start()),
+                Order::Newest => lists.before(key, *seqs.end()),
+            };
+            let mut list = list.inspect_err(|cause| lists.discard(cause)).ok()?;
+            list.retain(|posting| seqs.contains(&posting.seq));
+            let Some(last) = list.last() else { break };
+            seqs = match order {
+                Order::Oldest => last.seq + 1..=*seqs.end(),
+                Order::Newest => *seqs.start()..=last.seq - 1,
+            };
+            run.append(&mut list);
+        }
         Some(run)
     }
 

@@ -46,8 +46,10 @@ fn hours(rows: &[UsageView]) -> Hours {
 fn an_hour_of(views: &FabricViews) -> Vec<(String, f64)> {
     let mut parts = Vec::new();
     for gpu in &views.devices {
-        let shares =
-            gpu.shares.iter().map(|share| (&share.tenant, share.resources["memory"] as f64 / MEMORY as f64));
+        let shares = gpu
+            .shares
+            .iter()
+            .map(|share| (&share.tenant, share.resources.values().sum::<u64>() as f64 / MEMORY as f64));
         // One that was added to a dedicated server shows its tenant, although nothing of it was granted.
         let mut slots =
             views.servers.iter().filter(|server| server.name == gpu.server).flat_map(|server| &server.slots);

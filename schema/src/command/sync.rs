@@ -113,6 +113,14 @@ fields! {
     }
 }
 
+impl DeviceSpec {
+    /// Without a `kind`, it goes by what only a GPU has, or may lack.
+    pub fn is_gpu(&self) -> bool {
+        let looks_so = self.gpu_id.is_some() || self.resource_name.is_some() || self.name.is_none();
+        self.kind.as_ref().map_or(looks_so, |kind| *kind == crate::DeviceFacts::GPU)
+    }
+}
+
 fields! {
     /// What a source shows of one tenant, under its name or an alias.
     #[derive(Encode, Decode)]

@@ -1,7 +1,6 @@
 //! Everything that is printed goes through here, so that no name can steer a terminal.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -162,8 +161,8 @@ pub(crate) fn optional(value: &Option<impl Display>) -> String {
 }
 
 /// `a=1,b=2`
-pub(crate) fn pairs(map: &BTreeMap<impl Display, impl Display>) -> String {
-    map.iter().map(|(key, value)| format!("{key}={value}")).join(",")
+pub(crate) fn pairs(map: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    map.into_iter().map(|(key, value)| format!("{key}={value}")).join(",")
 }
 
 /// To the second, in UTC, in a form that `--at` takes.

@@ -97,8 +97,7 @@ pub fn may_see(caller: &Caller, fabric: &FabricName, seq: Seq, event: &Event) ->
 
 /// What recognises this command when it is sent again. There is none without an id.
 pub fn receipt(caller: &Caller, command: &Checked) -> Option<Receipt> {
-    let scope = caller.tenant.as_ref().map(|tenant| tenant.id);
-    Some(Receipt { id: command.id.clone()?, scope, fingerprint: command.fingerprint() })
+    Some(Receipt { id: command.id.clone()?, scope: caller.scope(), fingerprint: command.fingerprint() })
 }
 
 impl State {

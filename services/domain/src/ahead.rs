@@ -14,7 +14,7 @@ type Touch<'a> = (&'a FabricName, &'a TenantName, &'a ServerName);
 
 impl State {
     /// How many steps are worth fetching for at once.
-    pub const AHEAD: usize = 16;
+    pub const AHEAD: usize = 32;
 
     /// Makes executing these commands quicker.
     pub fn expect<'a>(&self, commands: impl Iterator<Item = &'a Command>) {

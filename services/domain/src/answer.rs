@@ -148,7 +148,9 @@ fn summary(events: &[Event]) -> SyncSummary {
             Event::ServerAdded(change) => _ = added.insert(&change.server),
             Event::ServerChanged(change) => _ = changed.insert(&change.server),
             Event::TenantCreated(_) => summary.tenants_created += 1,
-            Event::Allocated(grant) => summary.holds_adopted += grant.holds.len() as u64,
+            Event::Allocated(grant) if grant.terms.adopted_from.is_some() => {
+                summary.holds_adopted += grant.holds.len() as u64;
+            }
             Event::Released(released) => summary.holds_released += released.holds.len() as u64,
             Event::FindingOpened(_) => summary.findings_opened += 1,
             Event::FindingClosed(_) => summary.findings_closed += 1,

@@ -12,10 +12,10 @@ impl Fabric {
             return Verdict::Leaking;
         }
         let pending = self.pending_leaks(tenant);
-        // A source that is not live may never look again, so its excess counts only if it saw the last change.
+        // A source that is not live may never look again, so its excess counts only if it saw the last release.
         let stands = |Claim { source, measure, .. }: Claim| {
-            let looked = source.seen.get(measure).and_then(|coverage| coverage.latest);
-            source.is_live() || looked > tenant.changed.map(|(changed, _)| changed)
+            source.is_live()
+                || tenant.released.is_none_or(|(at, server)| source.observed(measure, server) > Some(at))
         };
         if pending.iter().any(|(subject, _)| self.claim(subject).is_none_or(stands))
             || self.is_unconfirmed(tenant)

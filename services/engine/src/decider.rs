@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use gpuledger_domain::{Need, State, permit, receipt};
 use gpuledger_schema::{
-    Action, Answer, Caller, Checked, Code, CommandEntry, Digest, Entry, Receipt, Refusal, Seq, Time,
+    Action, Answer, Caller, Checked, Code, CommandEntry, Digest, Entry, Receipt, Refusal, Seq, Time, id_key,
 };
 use gpuledger_store::{Draft, Error, Flaw, Head, Ids, Record, Store};
 
@@ -24,6 +24,13 @@ pub(crate) struct Group {
     pub(crate) replies: Vec<(Reply, Result<Response, Refusal>)>,
     /// The state after the records, if taking it over is quicker than applying them.
     pub(crate) state: Option<State>,
+}
+
+/// A command's id, and the committed record in which it stands.
+#[derive(Clone, Copy)]
+struct Sought {
+    key: Digest,
+    stored: Option<u64>,
 }
 
 pub(crate) struct Decider {
@@ -109,12 +116,15 @@ impl Decider {
         let allowed = job.principal.check(&self.state);
         let response = match &mut job.request {
             Request::Commands(commands) => {
-                while let Some(command) = commands.pop_front() {
-                    if !commands.is_empty() && job.answers.len().is_multiple_of(State::AHEAD) {
-                        self.state.expect(commands.iter().take(State::AHEAD).flatten().map(|next| &**next));
+                let mut sought = Vec::new().into_iter();
+                while !commands.is_empty() {
+                    if sought.len() == 0 {
+                        sought =
+                            self.look_ahead(ids, caller, commands.iter().take(State::AHEAD))?.into_iter();
                     }
+                    let (command, id) = commands.pop_front().zip(sought.next()).expect("each was sought");
                     job.answers.push(match allowed.clone().and(command) {
-                        Ok(command) => self.decide(ids, caller, &command)?,
+                        Ok(command) => self.decide(caller, &command, id)?,
                         Err(refusal) => refusal.into(),
                     });
                     if !commands.is_empty() && !more() {
@@ -138,15 +148,27 @@ impl Decider {
         Ok(None)
     }
 
-    fn decide(&mut self, ids: &mut Ids, caller: &Caller, command: &Checked) -> Result<Answer, Error> {
-        // Before the id is looked up, so that nobody learns of commands that they may not send.
+    /// Fetches what these commands will touch, and looks for their ids, if they have any.
+    fn look_ahead<'a>(
+        &self,
+        ids: &mut Ids,
+        caller: &Caller,
+        commands: impl Iterator<Item = &'a Result<Checked, Refusal>> + Clone,
+    ) -> Result<Vec<Option<Sought>>, Error> {
+        let key = |command: &Checked| Some(id_key(&command.fabric, caller.scope(), command.id.as_ref()?));
+        let keys: Vec<_> = commands.clone().map(|command| key(command.as_ref().ok()?)).collect();
+        let mut stored = ids.find(&keys.iter().flatten().copied().collect::<Vec<_>>())?.into_iter();
+        self.state.expect(commands.flatten().map(|command| &**command));
+        Ok(keys.into_iter().map(|key| Some(Sought { key: key?, stored: stored.next()? })).collect())
+    }
+
+    fn decide(&mut self, caller: &Caller, command: &Checked, id: Option<Sought>) -> Result<Answer, Error> {
+        // Before the id counts, so that nobody learns of commands that they may not send.
         if let Err(refusal) = permit(caller, Need::Command(command)) {
             return Ok(refusal.into());
         }
-        let receipt = receipt(caller, command);
-        let key = receipt.as_ref().map(|receipt| receipt.key(&command.fabric));
-        if let Some((receipt, key)) = receipt.zip(key)
-            && let Some(number) = self.record_of(ids, &key)?
+        if let Some(number) = id.and_then(|id| self.record_of(id))
+            && let Some(receipt) = receipt(caller, command)
         {
             return self.answer_again(caller, command, &receipt, number);
         }
@@ -155,7 +177,7 @@ impl Decider {
         let executed = self.state.execute(self.now, caller, command);
         let Some(entry) = executed.entry else { return Ok(executed.answer) };
         match self.log(self.now, entry) {
-            Ok(number) => self.open_ids.extend(key.map(|key| (key, number))),
+            Ok(number) => self.open_ids.extend(id.map(|id| (id.key, number))),
             Err(_) => {
                 self.state = before.expect("only a sync can outgrow a record");
                 let detail =
@@ -166,11 +188,8 @@ impl Decider {
         Ok(executed.answer)
     }
 
-    fn record_of(&self, ids: &mut Ids, key: &Digest) -> Result<Option<u64>, Error> {
-        match self.open_ids.get(key).or_else(|| self.syncing_ids.get(key)) {
-            Some(&number) => Ok(Some(number)),
-            None => ids.find(key),
-        }
+    fn record_of(&self, Sought { key, stored }: Sought) -> Option<u64> {
+        self.open_ids.get(&key).or_else(|| self.syncing_ids.get(&key)).copied().or(stored)
     }
 
     fn answer_again(

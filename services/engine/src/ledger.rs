@@ -158,6 +158,11 @@ impl Ledger {
         }
     }
 
+    /// Whether commands come faster than they can be decided.
+    pub fn is_flooded(&self) -> bool {
+        self.node.queue.is_flooded()
+    }
+
     /// Whether this node decides the commands, as a single node always does.
     pub fn leading(&self) -> watch::Receiver<bool> {
         self.node.leading.subscribe()

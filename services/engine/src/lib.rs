@@ -13,7 +13,7 @@ mod ledger;
 mod metrics;
 mod node;
 mod past;
-mod priority;
+
 mod queue;
 mod upkeep;
 mod writer;
@@ -36,7 +36,7 @@ pub use ledger::Ledger;
 pub use metrics::{Histogram, Metrics};
 use node::Node;
 pub use past::{each_record, state_after, state_at};
-pub use priority::{behind_commands, yield_to_commands};
+
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 

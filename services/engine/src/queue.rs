@@ -1,13 +1,21 @@
 //! The jobs that wait for the writer, and the one place where the writer sleeps.
 
 use std::collections::VecDeque;
-use std::mem;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use gpuledger_schema::{Code, Refusal};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::job::Job;
+
+/// About a thousand commands.
+const FLOOD_BYTES: usize = 512 << 10;
+/// A flood comes in waves, and is over once none has come for this long.
+const EBB: Duration = Duration::from_millis(100);
+/// A caller that sends one command after another is back within this time, and waking a thread would take a
+/// good part of it.
+const LINGER: Duration = Duration::from_micros(100);
 
 pub(crate) struct Queue {
     inner: Mutex<Inner>,
@@ -24,6 +32,7 @@ struct Inner {
     /// The writer sleeps until so many steps wait.
     worth_waking: usize,
     nudged: bool,
+    flooded_at: Option<Instant>,
 }
 
 enum Gate {
@@ -42,6 +51,7 @@ impl Queue {
             bytes: 0,
             worth_waking: usize::MAX,
             nudged: false,
+            flooded_at: None,
         };
         Self { inner: Mutex::new(inner), wake: Condvar::new(), most_bytes }
     }
@@ -87,6 +97,10 @@ impl Queue {
         self.inner.lock().bytes
     }
 
+    pub(crate) fn is_flooded(&self) -> bool {
+        self.inner.lock().flooded_at.is_some_and(|at| at.elapsed() < EBB)
+    }
+
     pub(crate) fn push(&self, job: Job) -> Result<(), Refusal> {
         let mut inner = self.inner.lock();
         inner.gate.check()?;
@@ -95,6 +109,9 @@ impl Queue {
             return Err(overloaded());
         }
         inner.bytes += job.bytes;
+        if inner.bytes >= FLOOD_BYTES {
+            inner.flooded_at = Some(Instant::now());
+        }
         inner.steps += job.steps().max(1);
         inner.jobs.push_back(job);
         if inner.steps >= inner.worth_waking {
@@ -122,6 +139,10 @@ impl Queue {
     ) -> bool {
         let mut inner = self.inner.lock();
         inner.bytes = inner.bytes.saturating_sub(mem::take(freed));
+        let began = Instant::now();
+        while steps == 1 && inner.steps == 0 && began.elapsed() < LINGER {
+            MutexGuard::unlocked(&mut inner, thread::yield_now);
+        }
         inner.worth_waking = steps;
         self.wake.wait_while_for(&mut inner, |inner| inner.steps < steps && !inner.nudged, timeout);
         (inner.worth_waking, inner.steps, inner.nudged) = (usize::MAX, 0, false);

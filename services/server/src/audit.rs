@@ -108,6 +108,7 @@ async fn long_job<T: Serialize + Send + 'static>(
     job: impl FnOnce(&App, &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Result<T, Error> + Send + 'static,
 ) -> Result<Response, Refusal> {
     let (app, (send, mut updates)) = (call.app.clone(), mpsc::channel(1));
+    let wants_lines = call.header("accept")?.is_some_and(|accept| accept.contains(JSON_LINES));
     let work = {
         let (app, send) = (app.clone(), send.clone());
         move || {
@@ -116,30 +117,38 @@ async fn long_job<T: Serialize + Send + 'static>(
                 let is_wanted = !send.is_closed() && !app.stopping.is_cancelled();
                 if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
-            let json = |result| serde_json::value::to_raw_value(&result).expect("it is plain data");
-            outcome.map_or_else(
-                |error| Update::Refused(Refusal::from(error)),
-                |result| Update::Done(json(result)),
-            )
+            match outcome {
+                // A result can be huge, so it is printed here and not on the async thread.
+                Ok(result) if wants_lines => Update::Done(line(&Update::Done(result))),
+                Ok(result) => Update::Done(to_json(&result)),
+                Err(error) => Update::Refused(error.into()),
+            }
         }
     };
     let runner = app.clone();
     app.tasks.spawn(async move { send.send(runner.run(Lane::Audit, work).await).await.ok() });
 
-    if call.header("accept")?.is_some_and(|accept| accept.contains(JSON_LINES)) {
-        let line = |update| Ok::<_, Infallible>([to_json(&update), b"\n".into()].concat());
-        let lines = stream::poll_fn(move |task| updates.poll_recv(task).map(|update| update.map(line)));
+    if wants_lines {
+        let print = |update| match update {
+            Update::Done(line) => Ok::<_, Infallible>(line),
+            other => Ok(line(&other)),
+        };
+        let lines = stream::poll_fn(move |task| updates.poll_recv(task).map(|update| update.map(print)));
         return Ok(reply::content(JSON_LINES, Body::from_stream(lines)));
     }
     loop {
         match updates.recv().await.expect("a job ends with its result") {
             Update::Progress(_) => {}
-            Update::Done(json) => {
-                return reply::bounded(&app, reply::JSON, Box::<str>::from(json).into_string().into());
-            }
+            Update::Done(json) => return reply::bounded(&app, reply::JSON, json),
             Update::Refused(refusal) => return Err(refusal),
         }
     }
+}
+
+fn line(update: &Update<impl Serialize>) -> Vec<u8> {
+    let mut line = to_json(update);
+    line.push(b'\n');
+    line
 }
 
 /// Reads the log only as fast as the caller takes it. A stream that is not whole ends in an error.

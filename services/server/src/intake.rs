@@ -1,7 +1,7 @@
 //! From bytes to commands, the same over every transport.
 
 use bytes::Bytes;
-use gpuledger_schema::{Body, Code, CommandId, Refusal};
+use gpuledger_schema::{Answer, Body, Code, CommandId, Refusal};
 use serde::Serialize;
 
 use crate::{App, Lane};
@@ -32,8 +32,16 @@ pub(crate) fn identify(body: Body, key: &str) -> Result<Body, Refusal> {
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
-    // Room for the reply to a command, so that the most frequent one is never moved.
-    let mut json = Vec::with_capacity(512);
+    print(value, 1)
+}
+
+pub(crate) fn list_json(answers: &[Answer]) -> Vec<u8> {
+    print(&answers, answers.len())
+}
+
+fn print(value: &impl Serialize, answers: usize) -> Vec<u8> {
+    // Room for the answers to common commands, so that they are never moved.
+    let mut json = Vec::with_capacity(512 * answers);
     serde_json::to_writer(&mut json, value).expect("the wire types are plain data");
     json
 }

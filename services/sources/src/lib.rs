@@ -139,7 +139,11 @@ impl Source {
 
     fn read_together(&mut self, inputs: &[Input], progress: Progress) -> Result<Reading> {
         let settings = &self.settings;
-        let began = inputs.iter().filter_map(Input::modified).fold(Time::now(), Time::min);
+        let began = inputs
+            .iter()
+            .map(|input| input.modified().unwrap_or_else(Time::now))
+            .min()
+            .unwrap_or_else(Time::now);
         let url = inputs.first().and_then(Input::url);
         let files = input::Files { inputs, settings, progress };
         let http = |url| Http::new(url, settings);

@@ -11,8 +11,8 @@ use std::thread::{self, JoinHandle};
 use foldhash::HashMap;
 use gpuledger_schema::{Digest, Entry};
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompactionStyle, DBCompressionType, IngestExternalFileOptions, Options,
-    ReadOptions, SstFileWriter,
+    BlockBasedOptions, Cache, DB, DBCompactionStyle, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME,
+    IngestExternalFileOptions, Options, ReadOptions, SstFileWriter,
 };
 
 use crate::{Error, Head, Record, Store, record};
@@ -67,7 +67,8 @@ impl Ids {
     fn load(&mut self) -> Result<bool, Error> {
         let path = self.store.derived("ids");
         fs::create_dir_all(&path).map_err(Error::file(&path))?;
-        let db = self.db.insert(Arc::new(DB::open(&options(), path)?));
+        let db = DB::open_cf_with_opts(&options(), path, [(DEFAULT_COLUMN_FAMILY_NAME, options())])?;
+        let db = self.db.insert(Arc::new(db));
         self.head = match db.get(REACH_KEY)? {
             Some(bytes) => record::decode(&bytes).map_err(|flaw| flaw.at(0))?.0,
             None => Head::default(),
@@ -116,20 +117,27 @@ impl Ids {
         }
     }
 
-    /// The number of the record in which this id stands.
-    pub fn find(&mut self, key: &Digest) -> Result<Option<u64>, Error> {
-        self.look_up(key).or_else(|error| {
+    /// For each id, the number of the record in which it stands. Several at once take much less time each.
+    pub fn find(&mut self, keys: &[Digest]) -> Result<Vec<Option<u64>>, Error> {
+        self.look_up(keys).or_else(|error| {
             self.rebuild(&error.to_string())?;
-            self.look_up(key)
+            self.look_up(keys)
         })
     }
 
-    fn look_up(&self, key: &Digest) -> Result<Option<u64>, Error> {
-        if let Some(&number) = self.current.get(key).or_else(|| self.frozen.as_ref()?.ids.get(key)) {
-            return Ok(Some(number));
+    fn look_up(&self, keys: &[Digest]) -> Result<Vec<Option<u64>>, Error> {
+        let recent = |key| self.current.get(key).or_else(|| self.frozen.as_ref()?.ids.get(key)).copied();
+        let mut numbers: Vec<_> = keys.iter().map(recent).collect();
+        let (db, bytes) = (self.db(), keys.iter().map(|key| &key.0));
+        let family = db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME).expect("it was opened with it");
+        for (number, stored) in
+            numbers.iter_mut().zip(db.batched_multi_get_cf_opt(family, bytes, false, &self.read_options))
+        {
+            if let Some(bytes) = stored? {
+                *number = Some(record::decode(&bytes).map_err(|flaw| flaw.at(0))?.0);
+            }
         }
-        let value = self.db().get_pinned_opt(key.0, &self.read_options)?;
-        value.map(|bytes| Ok(record::decode(&bytes).map_err(|flaw| flaw.at(0))?.0)).transpose()
+        Ok(numbers)
     }
 
     fn db(&self) -> &Arc<DB> {

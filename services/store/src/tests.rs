@@ -12,7 +12,7 @@ fn receipt(id: u64) -> Receipt {
 }
 
 fn key(id: u64) -> Digest {
-    receipt(id).key(&"east".parse().unwrap())
+    id_key(&"east".parse().unwrap(), None, &receipt(id).id)
 }
 
 /// The record after `head`: one command with so many events, whose id and time in seconds are its number.
@@ -198,8 +198,8 @@ fn ids_outlive_any_damage_to_their_table() {
         grow(&store, &[1; 2]);
         damage(&store.derived("ids"));
         let mut ids = Ids::open(store).unwrap();
-        (1..=502).for_each(|id| assert_eq!(ids.find(&key(id)).unwrap(), Some(id)));
-        assert_eq!(ids.find(&key(503)).unwrap(), None);
+        let keys: Vec<_> = (1..=503).map(key).collect();
+        assert_eq!(ids.find(&keys).unwrap(), (1..=502).map(Some).chain([None]).collect::<Vec<_>>());
     }
 }
 

@@ -74,14 +74,15 @@ impl Fleet {
             http.command(&json!({"type": "sync", "fabric": "east", "source": "cmdb", "servers": servers}))
                 .await?;
         }
-        let names = (0..self.tenants).map(|tenant| format!("tenant-{tenant}")).chain(["big".into()]);
+        let names = (0..self.tenants).map(|tenant| format!("tenant-{tenant}"));
         let tenants = names.map(|tenant| json!({"type": "createTenant", "fabric": "east", "tenant": tenant}));
+        let big = json!({"type": "createTenant", "fabric": "east", "tenant": "big", "aliases": ["0x2a"]});
         let grants = (0..self.servers).filter_map(|server| Some((self.server(server), self.holder(server)?)));
         let grants = grants.flat_map(|(server, (tenant, slots))| {
             let grant = |slots| json!({"type": "allocate", "fabric": "east", "tenant": tenant, "servers": [server], "gpuIds": slots});
             slots.chunks(if tenant == "big" { 1 } else { 8 }).map(grant).collect_vec()
         });
-        for batch in &tenants.chain(grants).chunks(5000) {
+        for batch in &[big].into_iter().chain(tenants).chain(grants).chunks(5000) {
             http.command(&batch.collect()).await?;
         }
         Ok(())

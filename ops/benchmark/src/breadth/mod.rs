@@ -100,7 +100,7 @@ impl Bench<'_> {
             times.push(watched.and(time)?);
             waits.push(longest);
         }
-        let wait = quantile(&waits, 0.5)
+        let wait = quantile(&waits, 1.0)
             .filter(|&wait| wait >= NOTABLE_WAIT)
             .map(|wait| format!(" ({})", table::time(wait)));
         Ok(table::time(quantile(&times, 0.5).unwrap_or_default()) + &wait.unwrap_or_default())

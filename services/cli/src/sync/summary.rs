@@ -106,9 +106,7 @@ impl<'a> Summary<'a> {
 
     fn shown(&self) -> String {
         fn gpus(devices: &[DeviceSpec]) -> usize {
-            let is_gpu =
-                |device: &DeviceSpec| device.gpu_id.is_some() || device.kind == Some(DeviceFacts::GPU);
-            devices.iter().map(|device| usize::from(is_gpu(device)) + gpus(&device.devices)).sum()
+            devices.iter().map(|device| usize::from(device.is_gpu()) + gpus(&device.devices)).sum()
         }
         let inventory = self.fields.servers.as_ref().map(|servers| {
             let of = |server: &ServerSpec| {

@@ -21,10 +21,13 @@ impl Fabric {
             // Inventory is no sign of life from a source whose reports are being waited for.
             if (synced.report.is_some() && !unheard) || (source.seen.is_empty() && !synced.set_aside) {
                 // Nor is the same listing again, as of a file that nothing rewrites.
-                if source.seen.is_empty() || synced.observed_at > source.observed_at {
+                let is_new = source.seen.is_empty() || synced.observed_at > source.observed_at;
+                if is_new {
                     source.received_at = at;
                 }
-                source.interval_seconds = synced.interval_seconds.or(source.interval_seconds);
+                if is_new || source.is_live() {
+                    source.interval_seconds = synced.interval_seconds.or(source.interval_seconds);
+                }
             }
             match &synced.report {
                 None if source.seen.is_empty() => {

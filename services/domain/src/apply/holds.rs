@@ -49,6 +49,7 @@ impl Fabric {
                     left.push(ix);
                 }
             });
+            self.tenants[tenant].released = Some((at, ix));
         }
         if released.ended {
             let allocation = self.allocations.remove(id).expect("only what is held is released");

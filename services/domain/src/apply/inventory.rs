@@ -44,14 +44,18 @@ impl Fabric {
             && self.guids.get(&guid) == Some(&place)
         {
             self.guids.remove(&guid);
+            self.guid_origins.entry(guid).or_insert(place);
         }
-        if self.servers[ix].hardware.is_arrival(device) {
-            self.uuids.extend(device.uuid.clone().map(|uuid| (uuid, place)));
+        if let Some(uuid) = device.uuid.as_ref().filter(|_| self.servers[ix].hardware.is_arrival(device))
+            && let Some(former) = self.uuids.insert(uuid.clone(), place)
+        {
+            self.uuid_origins.entry(uuid.clone()).or_insert(former);
         }
         if let Some(guid) =
             device.port_guid.filter(|guid| !device.absent && self.guids.get(guid) != Some(&place))
+            && let Some(former) = self.guids.insert(guid, place)
         {
-            self.guids.insert(guid, place);
+            self.guid_origins.entry(guid).or_insert(former);
         }
         self.index_resources(&device.resources);
         if let Some(resource) = device.resource_name.as_ref().filter(|_| device.is_gpu())
@@ -76,6 +80,7 @@ impl Fabric {
         self.change_sights(ix, |server| server.sights.clear());
         self.change_hardware(at, ix, |hardware| {
             hardware.retired = true;
+            hardware.retirements += 1;
             hardware.facts = ServerFacts::default();
             for device in &mut hardware.devices {
                 (device.absent, device.gpu_id) = (true, None);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuledger_schema::{
-    Code, DeviceIndex, Event, FindingKind, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire, Target,
-    UnitState,
+    Code, DeviceIndex, Event, FindingKind, Health, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire,
+    Target, UnitState,
 };
 use itertools::Itertools;
 
@@ -57,8 +57,8 @@ impl Draft<'_> {
     /// server is the same hardware, and keeps its holds whatever its health: then `gated` is off.
     pub(super) fn move_holds(&mut self, (from, old): Place, (to, new): Place, gated: bool) -> Decision {
         let (source, target) = (&self.fabric.servers[from], &self.fabric.servers[to]);
-        let (old_parts, new_gpu) =
-            (source.hardware.with_parts(DeviceSet::from_iter([old])), DeviceSet::from_iter([new]));
+        let (old_gpu, new_gpu) = (DeviceSet::from_iter([old]), DeviceSet::from_iter([new]));
+        let old_parts = (source.hardware.with_parts(old_gpu.clone()) - &source.hardware.gpus) | &old_gpu;
         let it = format!("{} of {}", target.hardware.describe(new), target.name);
 
         let counterparts = counterparts((source, old), (target, new)).map_err(|lacking| {
@@ -171,8 +171,10 @@ fn counterparts(
             amounts.all(|((_, name), &amount)| target.hardware.offered(Some(other), name) >= amount)
         };
         let unlikeness = |&other: &DeviceIndex| {
+            let is_unfit = !target.hardware.is_in(other, Health::Healthy);
             let (own, other) = (source.hardware.device(device), target.hardware.device(other));
-            (own.uuid != other.uuid, own.resources != other.resources, own.traits != other.traits)
+            let is_same = own.uuid.is_some() && own.uuid == other.uuid;
+            (!is_same, is_unfit, own.resources != other.resources, own.traits != other.traits)
         };
         let choices = if device == old { &new_gpu } else { &spare };
         let chosen = choices.iter().filter(suffices).min_by_key(unlikeness).ok_or(device)?;

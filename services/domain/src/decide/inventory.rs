@@ -20,7 +20,7 @@ impl Draft<'_> {
         specs: &[ServerSpec],
     ) -> Decision {
         let (mut listed, mut outdated, mut moves) = (BTreeSet::new(), Vec::new(), Vec::new());
-        let (nothing, mut overdrawn, mut grown) = (Hardware::default(), Vec::new(), Vec::new());
+        let (nothing, mut overdrawn, mut changed) = (Hardware::default(), Vec::new(), Vec::new());
         for spec in specs {
             let known = self.fabric.server_known_as(&spec.name);
             let last_listed = known
@@ -42,7 +42,7 @@ impl Draft<'_> {
                 Some((*self.fabric.uuids.get(gpu.uuid.as_ref()?).filter(elsewhere)?, gpu.index))
             });
             let arrivals = arrivals.collect_vec();
-            let had = known.map(|_| hardware.devices.len());
+            let before = known.filter(|server| !server.lots.is_empty()).map(|server| server.hardware.clone());
 
             let ix = self.change_server(&name, source, facts, devices)?;
             if !listed.insert(ix) {
@@ -56,9 +56,11 @@ impl Draft<'_> {
             }
             moves.extend(arrivals.into_iter().map(|(from, index)| (from, (ix, index))));
             let server = &self.fabric.servers[ix];
-            let added = had.map_or(&[][..], |had| &server.hardware.devices[had..]);
-            grown
-                .extend((!added.is_empty()).then(|| (ix, added.iter().map(|device| device.index).collect())));
+            changed.extend(
+                before
+                    .filter(|before| before.present_gpus() != server.hardware.present_gpus())
+                    .map(|before| (ix, before)),
+            );
             let held = server.others(None).amounts;
             if held
                 .iter()
@@ -70,7 +72,7 @@ impl Draft<'_> {
         self.warn_of(&format!("source {source} has sent newer inventory, which stands, for"), outdated);
         self.warn_of("more is held than is now offered on", overdrawn);
         self.follow_moves(source, moves)?;
-        self.extend_dedications(grown);
+        self.advise_on(changed);
         self.cover(source, None, &listed);
         Ok(())
     }

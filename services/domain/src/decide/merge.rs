@@ -10,6 +10,8 @@ use gpuledger_schema::{
 };
 use itertools::Itertools;
 
+use crate::state::lineage;
+
 pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSpec) -> ServerFacts {
     let index = facts.sources.iter().position(|word| word.source == *source).unwrap_or_else(|| {
         let (source, labels) = (source.clone(), BTreeSet::new());
@@ -111,21 +113,22 @@ fn flatten<'a>(specs: &'a [DeviceSpec], parent: Option<usize>, listed: &mut Vec<
 /// Which known device each listed one is: by UUID, else slot, else name. Two different UUIDs never match.
 fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Option<usize>> {
     let (mut found, mut taken) = (vec![None; listed.len()], vec![false; known.len()]);
-    let mut pass = |candidate: &mut dyn FnMut(&DeviceSpec) -> Option<usize>| {
-        for (Listed { spec, .. }, found) in listed.iter().zip(&mut found).filter(|(_, found)| found.is_none())
-        {
-            *found = candidate(spec).filter(|&at| !taken[at] && may_be(&known[at], spec));
+    let mut pass = |candidate: &mut dyn FnMut(&Listed) -> Option<usize>| {
+        for (each, found) in listed.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
+            *found = candidate(each).filter(|&at| !taken[at] && may_be(&known[at], each.spec));
             found.iter().for_each(|&at| taken[at] = true);
         }
     };
     let by_uuid = index(known, |device| device.uuid.as_ref());
-    pass(&mut |spec| by_uuid.get(spec.uuid.as_ref()?).copied());
+    pass(&mut |Listed { spec, .. }| by_uuid.get(spec.uuid.as_ref()?).copied());
     let by_slot = index(known, |device| device.gpu_id.as_ref());
-    pass(&mut |spec| {
+    pass(&mut |Listed { spec, .. }| {
         by_slot.get(spec.gpu_id.as_ref()?).copied().filter(|&at| !other_vendor(known, at, spec))
     });
     let by_name = index(known, |device| Some(&device.name));
-    pass(&mut |spec| by_name.get(spec.name.as_ref()?).copied());
+    pass(&mut |each| {
+        by_name.get(each.spec.name.as_ref()?).copied().filter(|&at| !on_other_gpu(known, at, listed, each))
+    });
     // When a GPU is lost and the rest shift down, a source that only counts slots still means that GPU.
     let ever_listed = |device: &DeviceFacts| {
         device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
@@ -151,6 +154,16 @@ fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Opti
         }
     }
     found
+}
+
+/// The parts of a replacement may have the names of the old GPU's, but are not those.
+fn on_other_gpu(known: &[DeviceFacts], at: usize, listed: &[Listed], part: &Listed) -> bool {
+    let Some(gpu) = lineage(known, known[at].index).skip(1).find(|above| above.is_gpu()) else {
+        return false;
+    };
+    let mut above =
+        std::iter::successors(part.parent, |&above| listed[above].parent).map(|above| listed[above].spec);
+    above.find(|above| above.is_gpu()).is_some_and(|above| !may_be(gpu, above))
 }
 
 /// The default name may be a mere guess, unless the server is known to have the listed one beside it.
@@ -198,8 +211,7 @@ fn add_blank(devices: &mut Vec<DeviceFacts>) -> usize {
 }
 
 fn describe(device: &mut DeviceFacts, spec: &DeviceSpec, server: &ServerSpec) {
-    let only_gpus_have = spec.gpu_id.is_some() || spec.resource_name.is_some() || spec.name.is_none();
-    replace(&mut device.kind, &spec.kind.clone().or(only_gpus_have.then_some(DeviceFacts::GPU)));
+    replace(&mut device.kind, &spec.kind.clone().or(spec.is_gpu().then_some(DeviceFacts::GPU)));
     if device.is_gpu() {
         device.resource_name.get_or_insert(DeviceFacts::DEFAULT_RESOURCE_NAME);
         inherit(device, server);

@@ -1,7 +1,7 @@
 //! The rules: what events follow from a command, or why none do.
 
 mod adopt;
-mod dedication;
+mod arrivals;
 mod findings;
 mod grant;
 mod hardware;

@@ -28,6 +28,9 @@ pub(crate) struct Fabric {
     pub devices: usize,
     pub uuids: Lookup<Name, Place>,
     pub guids: Lookup<Guid, Place>,
+    /// Where those that have moved were first stated.
+    pub uuid_origins: Lookup<Name, Place>,
+    pub guid_origins: Lookup<Guid, Place>,
     /// Every resource that inventory has named, and whether it means whole GPUs.
     pub resources: Map<Name, bool>,
     pub room: fit::Index,
@@ -63,6 +66,8 @@ impl Fabric {
             devices: 0,
             uuids: Lookup::default(),
             guids: Lookup::default(),
+            uuid_origins: Lookup::default(),
+            guid_origins: Lookup::default(),
             resources: Map::default(),
             room: fit::Index::default(),
             tenants: Table::default(),

@@ -16,6 +16,8 @@ pub(crate) struct Hardware {
     /// By their `index`.
     pub devices: Vec<DeviceFacts>,
     pub retired: bool,
+    /// After each, the same name may be another machine.
+    pub retirements: u32,
     pub server_quarantined: bool,
     /// The devices that an operator named.
     pub quarantines: DeviceSet,

@@ -31,6 +31,8 @@ pub(crate) struct Tenant {
     pub stranded_on: Set<ServerIx>,
     /// When and where its holds last changed.
     pub changed: Option<(Time, ServerIx)>,
+    /// When and where it last released something.
+    pub released: Option<(Time, ServerIx)>,
     /// The end of its latest moment that a server has forgotten.
     pub forgotten_until: Time,
 }
@@ -82,6 +84,7 @@ impl Row for Tenant {
             servers: Set::default(),
             stranded_on: Set::default(),
             changed: None,
+            released: None,
             forgotten_until: Time::default(),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Bound;
 
+use std::hash::Hash;
+
 use gpuledger_schema::{
     DeviceFacts, DeviceIndex, DeviceView, FabricView, Page, Plane, PortView, Query, Refusal, ServerView,
     ShareView, SlotView, UnitState, Withholding, bad_cursor,
@@ -9,6 +11,7 @@ use gpuledger_schema::{
 use itertools::{Either, Itertools};
 
 use super::{Reader, after, parse_cursor, parse_state};
+use crate::collections::Lookup;
 use crate::gate::Gate;
 use crate::state::{DeviceSet, Fabric, Holding, Lot, Place, Server, Tenant};
 
@@ -196,14 +199,18 @@ impl<'a> Reader<'a> {
 
     pub fn devices(&self, query: &Query) -> Result<Page<DeviceView>, Refusal> {
         let place = query.uuid.as_ref().map(|uuid| {
-            self.locate(|fabric| fabric.uuids.get(uuid).copied(), |device| device.uuid.is_none())
+            self.locate(uuid, |fabric| [&fabric.uuids, &fabric.uuid_origins], |device| device.uuid.is_none())
         });
         self.units(query, place, &[None], |survey, device, _| self.device_view(survey, device))
     }
 
     pub fn ports(&self, query: &Query) -> Result<Page<PortView>, Refusal> {
         let place = query.guid.map(|guid| {
-            self.locate(|fabric| fabric.guids.get(&guid).copied(), |device| device.port_guid.is_none())
+            self.locate(
+                &guid,
+                |fabric| [&fabric.guids, &fabric.guid_origins],
+                |device| device.port_guid.is_none(),
+            )
         });
         let planes = self
             .fabric
@@ -218,17 +225,26 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Where a UUID or GUID is. In the past, a device that had none yet is taken to have the one it has now.
-    fn locate(
+    /// Where a UUID or GUID is. In the past, a device that had none yet is taken to have the one that was first
+    /// stated for it later.
+    fn locate<K: Eq + Hash>(
         &self,
-        place_in: impl Fn(&Fabric) -> Option<Place>,
-        has_none: impl Fn(&DeviceFacts) -> bool,
+        key: &K,
+        places: fn(&Fabric) -> [&Lookup<K, Place>; 2],
+        has_none: fn(&DeviceFacts) -> bool,
     ) -> Option<Place> {
-        place_in(self.fabric).or_else(|| {
+        let [then, _] = places(self.fabric);
+        then.get(key).copied().or_else(|| {
             let present = self.present?;
-            let (server, device) = place_in(present)?;
-            let server = self.fabric.servers.find(&present.servers[server].name)?;
-            has_none(server.hardware.devices.get(usize::from(device))?).then_some((server.ix, device))
+            let [now, origins] = places(present);
+            let &(server, device) = origins.get(key).or(now.get(key))?;
+            let later = &present.servers[server];
+            let server = self.fabric.servers.find(&later.name)?;
+            let is_same_machine = !server.hardware.retired
+                && server.hardware.retirements + u32::from(later.hardware.retired)
+                    >= later.hardware.retirements;
+            (is_same_machine && has_none(server.hardware.devices.get(usize::from(device))?))
+                .then_some((server.ix, device))
         })
     }
 

@@ -206,24 +206,23 @@ crate::script::scenarios! {
         slots s2 => q
     "
 
-    a_gpu_that_is_added_to_a_dedicated_server_joins_its_allocation "
+    a_gpu_that_is_added_to_a_dedicated_server_is_billed_once_it_is_allocated "
         given {}
-        updateTenant {tenant: a, maxGpusAllowed: 8}
-        allocate {tenant: a, servers: [s1]} as $held
-        list {name: s1, gpus: 10, devices: [{gpuId: 10, healthy: false}]} => {warnings: ['~dedicated servers: s1']}
-        allocations => [{id: $held}]
+        allocate {tenant: a, servers: [s1]}
+        list {name: s1, gpus: 10} => {warnings: ['~once they are allocated: s1']}
         wait 1h
-        tenant a => {counters: {gpusAllocated: 9, ufmAllocatedPorts: 9}}
-        usage => {a: {held: 9}}
+        allocate {tenant: a, servers: [s1]} => {counters: {gpusAllocated: 10}}
+        wait 1h
+        usage => {a: {held: 18}}
     "
 
     a_replacement_in_a_dedicated_server_is_not_paid_for_twice "
         given {servers: 0}
         list {name: s1, devices: [{gpuId: 1, uuid: U1}]}
         allocate {tenant: a, servers: [s1]}
-        list {name: s1, devices: [{gpuId: 1, uuid: U2}, {gpuId: 2, uuid: U3}]}
-        tenant a => {counters: {gpusAllocated: 2}}
+        list {name: s1, devices: [{gpuId: 1, uuid: U2}]} => {warnings: ['~replaced or released: U1 of s1']}
+        tenant a => {counters: {gpusAllocated: 1}}
         replaceGpu {from: U1, to: U2} => applied
-        allocations => [{holds: [{gpuIds: [1, 2], attachment: dedicated}, {gpuIds: [1, 2]}]}]
+        allocations => [{holds: [{gpuIds: [1], attachment: dedicated}, {gpuIds: [1]}]}]
     "
 }

@@ -95,3 +95,41 @@ fn a_gpu_that_is_held_whole_may_be_used_in_parts() {
     ",
     );
 }
+
+#[test]
+fn it_stays_with_its_gpu_when_a_replacement_has_a_part_of_the_same_name() {
+    check(
+        "
+        allocate {tenant: a, want: {resources: {mig: 1}}} => {holds: [{device: m1}]}
+        assign {tenant: a, servers: [s1], gpuIds: [1]}
+        list {name: s1, devices: [{gpuId: 1, uuid: U9, devices: [{name: m1, kind: mig, resources: {mig: 1}}]}]}
+        replaceGpu {from: U1, to: U9} => applied
+        devices {tenant: a} => [{uuid: U9}, {name: m1}]
+    ",
+    );
+}
+
+#[test]
+fn it_moves_to_a_healthy_part() {
+    check(
+        "
+        allocate {tenant: a, want: {resources: {mig: 1}}}
+        list {name: s2, devices: [{gpuId: 1, uuid: U9, devices: [{name: n1, kind: mig, healthy: false, resources: {mig: 1}},
+          | {name: n2, kind: mig, resources: {mig: 1}}]}]}
+        replaceGpu {from: U1, to: U9} => applied
+        allocations => [{holds: [{device: n2}]}]
+    ",
+    );
+}
+
+#[test]
+fn a_whole_gpu_below_a_replaced_one_stays_held() {
+    check(
+        "
+        list {name: s2, devices: [{gpuId: 1, uuid: U8, devices: [{gpuId: 2, uuid: U9}]}]}
+        allocate {tenant: a, servers: [s2], gpuIds: [1, 2]}
+        replaceGpu {from: U8, to: U3} => applied
+        tenant a => {counters: {gpusAllocated: 2}}
+    ",
+    );
+}

@@ -191,6 +191,30 @@ crate::script::scenarios! {
         findings => []
     "
 
+    a_repeated_listing_does_not_undo_the_dismissal_of_its_stale_source "
+        given {}
+        report {sees: [gpusAllocated], observedAt: '2027-01-01T00:00:00Z', intervalSeconds: 30, tenants: []}
+        allocate {tenant: a, servers: [s1]}
+        release {tenant: a, all: true}
+        wait 2m
+        repair {kind: staleSource, action: dismiss}
+        report {sees: [gpusAllocated], observedAt: '2027-01-01T00:00:00Z', intervalSeconds: 30, tenants: []}
+        slots s1 => ffffffff
+    "
+
+    only_a_report_on_the_released_server_makes_the_verdict_pending "
+        given {}
+        allocate {tenant: a, servers: [s1]}
+        report {sees: [gpusAllocated], covers: [s1], tenants: [{name: a, holds: [{server: s1, count: 8}]}]}
+        release {tenant: a, all: true} => {verdict: unverified}
+        report {sees: [gpusAllocated], covers: [s2], tenants: []}
+        tenant a => {verdict: unverified}
+        report {sees: [gpusAllocated], covers: [s1], tenants: [{name: a, holds: [{server: s1, count: 8}]}]}
+        tenant a => {verdict: pending}
+        allocate {tenant: a, servers: [s2], gpuIds: [1]}
+        tenant a => {verdict: pending}
+    "
+
     the_verdict_is_pending_while_a_later_report_of_any_source_shows_an_excess "
         given {}
         assign {tenant: a, servers: [s1]}

@@ -49,7 +49,7 @@ async fn submit(mut call: Call) -> Result<Response, Refusal> {
         Body::Batch(commands) => {
             let answers = app.ledger.submit(call.caller(), commands, size).await?;
             let lane = if answers.len() <= INLINE_ANSWERS { Lane::Inline } else { Lane::Body };
-            app.run(lane, move || reply::json(&answers)).await
+            app.run(lane, move || reply::content(reply::JSON, intake::list_json(&answers))).await
         }
     })
 }

@@ -109,17 +109,17 @@ fn fabrics(out: &mut Families, call: &Call) -> Result<(), Refusal> {
         out.gauge("held_quarantined_gpus", "The held GPUs that are in quarantine.")
             .add(&[fabric], view.held_quarantined_gpus);
 
-        let tenants = Page::all(Query::new(), |query| reader.tenants(query))?;
+        let tenants = Page::all_as(Query::new(), |query| reader.tenants(query), |tenant| tenant.counters)?;
         for &counter in Counter::ALL {
-            let sum: u64 = tenants.iter().map(|tenant| tenant.counters[counter]).sum();
+            let sum: u64 = tenants.iter().map(|counters| counters[counter]).sum();
             out.gauge("held", "Each counter, summed over the tenants.")
                 .add(&[fabric, ("counter", &counter)], sum);
         }
 
         let open = Query { state: Some(FindingState::Open.to_string()), ..Query::new() };
-        let open = Page::all(open, |query| reader.findings(query))?;
+        let open = Page::all_as(open, |query| reader.findings(query), |finding| finding.kind)?;
         for kind in FindingKind::VARIANTS {
-            let count = open.iter().filter(|open| open.kind == *kind).count();
+            let count = open.iter().filter(|&open| open == kind).count();
             out.gauge("findings", "Open findings by kind.").add(&[fabric, ("kind", kind)], count);
         }
 

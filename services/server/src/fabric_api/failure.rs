@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::http::reply;
 
-const HOW_TO_RELEASE: &str = ". PATCH DELETE releases the servers of allotedGpus, and POST /gpus DELETE the ports on \
-    other servers, which inventoryPorts or nmxc/inventory shows";
+const HOW_TO_RELEASE: &str = ". Where it has holds, PATCH DELETE releases the servers of allotedGpus, and POST /gpus \
+    DELETE the ports on other servers, which inventoryPorts or nmxc/inventory shows";
 
 pub(super) struct Failure {
     code: &'static str,

@@ -3,9 +3,10 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use gpuledger_domain::{receipt, sent_by};
+use gpuledger_domain::sent_by;
 use gpuledger_schema::{
     Action, Answer, Code, CommandEntry, Decided, Digest, Entry, Outcome, Problem, Refusal, Reply, TenantName,
+    id_key,
 };
 use gpuledger_store::Record;
 use serde_json::{Value, json};
@@ -81,7 +82,7 @@ pub(super) async fn start(mut change: Change) -> Handled {
     let kind = change.operation.kind.to_string();
     let locate = move || {
         let Change { call, command, .. } = &change;
-        let key = receipt(call.caller(), command).expect("it has an id").key(&command.fabric);
+        let key = id_key(&command.fabric, call.caller().scope(), command.id.as_ref().expect("it has an id"));
         let store = call.app.ledger.store();
         let first = if replayed { store.number_of_seq(seq)?.max(1) } else { head };
         for number in first..=store.head().number {

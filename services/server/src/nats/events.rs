@@ -11,10 +11,10 @@ use async_nats::header::{HeaderMap, HeaderName, NATS_EXPECTED_LAST_SEQUENCE};
 use async_nats::jetstream::stream::{Config, RawMessageErrorKind, Stream};
 use bytes::Bytes;
 use gpuledger_domain::State;
-use gpuledger_engine::behind_commands;
+
 use gpuledger_schema::{EventView, LedgerId, Seq};
 use itertools::Itertools;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::{Bus, Fault};
@@ -27,6 +27,8 @@ const LEDGER_HEADER: HeaderName = HeaderName::from_static("Gpuledger-Ledger");
 const POSITION_HEADER: HeaderName = HeaderName::from_static("Gpuledger-Position");
 /// Events that are sent before an acknowledgement is awaited.
 const WINDOW: usize = 1000;
+/// Between windows, during a flood of commands.
+const FLOOD_PAUSE: Duration = Duration::from_millis(200);
 /// How often an idle publisher makes sure that the stream is still what it was.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
 
@@ -54,14 +56,16 @@ pub(super) async fn publish(bus: &Bus, stream: &Stream) -> Result<Infallible, Fa
                 return Err(format!("the stream {STREAM} changed under its publisher").into());
             }
         }
-        let is_backlog = ledger.seq() - cursor.position() > WINDOW as Seq;
+        // An event costs NATS more than its command costs the ledger, and can wait in the log, where a caller cannot.
+        if ledger.seq() - cursor.position() > WINDOW as Seq && ledger.is_flooded() {
+            sleep(FLOOD_PAUSE).await;
+        }
         let read = move || {
             let events = cursor.read(WINDOW, |_: &_, _, _: &_| true);
             let message = |(event, last)| message(id, &event, last);
             (events.map(|events| events.into_iter().zip(last..).map(message).collect::<Vec<_>>()), cursor)
         };
-        // The log holds a burst for as long as need be, where its callers would have to wait.
-        let read = move || if is_backlog { behind_commands(read) } else { read() };
+
         let messages;
         (messages, cursor) = bus.app.run(Lane::Page, read).await;
         let mut acknowledgements = Vec::new();

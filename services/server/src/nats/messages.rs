@@ -86,7 +86,7 @@ fn fit(answers: &mut [Answer], as_array: bool, room: usize) -> Vec<u8> {
     let cuts: [fn(&mut Answer); 3] = [|_| {}, drop_holds, keep_outcome];
     for cut in cuts {
         answers.iter_mut().for_each(cut);
-        let json = if as_array { to_json(&answers) } else { to_json(&answers[0]) };
+        let json = if as_array { intake::list_json(answers) } else { to_json(&answers[0]) };
         if json.len() <= room {
             return json;
         }

@@ -9,7 +9,7 @@ fn a_sheet_as_people_save_it_reads_like_a_clean_one() {
     let servers = |bytes: &[u8]| read_bytes(Csv, &[bytes]).unwrap().fields.servers.unwrap();
     let clean = servers(CLEAN.as_bytes());
     check(read_bytes(Csv, &[CLEAN]), "hgx-01 8 NVIDIA H200 \n hgx-02 4 NVIDIA L4");
-    assert_eq!(clean[1].labels.as_ref().unwrap()["rack"], "r2");
+    assert_eq!(clean[1].labels.as_ref().unwrap().get("rack").unwrap(), "r2");
     for saved in [
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         format!("sep=;\n{}", CLEAN.replace(',', ";").replace(";8;", ";8,0;")),
