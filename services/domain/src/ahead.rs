@@ -1,52 +1,48 @@
 //! Fetching from memory what the next few steps will touch.
 //!
 //! A large fleet does not fit in the processor's cache, so a step would spend most of its time waiting for one
-//! pointer after another. Asked for together, the fetches overlap. Nothing here changes a result.
+//! pointer after another. Asked for early, they arrive while other steps run. Nothing here changes a result.
 
-use gpuledger_schema::{Action, Command, Entry, FabricName, ServerName, TenantName};
-use smallvec::SmallVec;
+use gpuledger_schema::{Action, Command, Entry, FabricName, ServerName};
 
 use crate::State;
-use crate::state::Fabric;
 
-/// The fabric, tenant and first server of a step.
-type Touch<'a> = (&'a FabricName, &'a TenantName, &'a ServerName);
+/// How many steps ahead each link is fetched: an entry's holds, their server, and what that leads to.
+const HOLDS: usize = 5;
+const SERVER: usize = 3;
+const PARTS: usize = 1;
 
 impl State {
-    /// How many steps are worth fetching for at once.
-    pub const AHEAD: usize = 32;
-
-    /// Makes executing these commands quicker.
-    pub fn expect<'a>(&self, commands: impl Iterator<Item = &'a Command>) {
-        self.fetch(commands.filter_map(|command| {
-            let (tenant, servers) = match &command.action {
-                Action::Allocate(fields) => (&fields.tenant, fields.servers.as_ref()?),
-                Action::Assign(fields) => (&fields.tenant, &fields.servers),
-                Action::Release(fields) => (&fields.tenant, fields.servers.as_ref()?),
+    /// Call it before each command. `upcoming(0)` is the one after that.
+    pub fn expect<'a>(&self, upcoming: impl Fn(usize) -> Option<&'a Command>) {
+        self.fetch(|steps| {
+            let command = upcoming(steps)?;
+            let servers = match &command.action {
+                Action::Allocate(fields) => fields.servers.as_ref()?,
+                Action::Assign(fields) => &fields.servers,
+                Action::Release(fields) => fields.servers.as_ref()?,
                 _ => return None,
             };
-            Some((&command.fabric, tenant, servers.first()?))
-        }));
+            Some((&command.fabric, servers.first()?))
+        });
     }
 
-    pub(crate) fn expect_entries(&self, entries: &[Entry]) {
-        self.fetch(entries.iter().filter_map(|entry| {
-            let Entry::Command(command) = entry else { return None };
-            let event = command.events.first()?;
-            Some((&command.fabric, event.tenant()?, &event.holds().first()?.server))
-        }));
+    pub(crate) fn expect_entries(&self, upcoming: &[Entry]) {
+        let first_hold = |steps: usize| match upcoming.get(steps)? {
+            Entry::Command(command) => Some((&command.fabric, command.events.first()?.holds().first()?)),
+            _ => None,
+        };
+        first_hold(HOLDS).into_iter().for_each(|(_, hold)| prefetch(hold));
+        self.fetch(|steps| first_hold(steps).map(|(fabric, hold)| (fabric, &hold.server)));
     }
 
-    fn fetch<'a>(&self, touches: impl Iterator<Item = Touch<'a>>) {
-        let (mut servers, mut last) = (SmallVec::<[_; Self::AHEAD]>::new(), None);
-        for (name, tenant, server) in touches {
-            last = last.filter(|fabric: &&Fabric| fabric.name == *name);
-            last = last.or_else(|| self.fabrics.get(name).map(|fabric| &**fabric));
-            let Some(fabric) = last else { continue };
-            fabric.tenants.guess(tenant).into_iter().for_each(prefetch);
-            servers.extend(fabric.servers.guess(server).inspect(|&server| prefetch(server)));
-        }
-        for server in servers {
+    fn fetch<'a>(&self, upcoming: impl Fn(usize) -> Option<(&'a FabricName, &'a ServerName)>) {
+        let server = |steps| {
+            let (fabric, server) = upcoming(steps)?;
+            self.fabrics.get(fabric)?.servers.guess(server)
+        };
+        server(SERVER).into_iter().for_each(prefetch);
+        if let Some(server) = server(PARTS) {
             prefetch(&*server.hardware);
             prefetch(first_few(&server.lots));
             prefetch(first_few(&server.past));

@@ -1,5 +1,6 @@
 //! Turns jobs into groups of records. It has no thread and no clock, so a simulation can drive it.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
@@ -16,6 +17,9 @@ use crate::job::{Job, Reply, Request, Response};
 const RECORD_BYTES: usize = 16 << 10;
 /// Readers are not kept waiting while a record of this size is applied.
 pub(crate) const LARGE_RECORD_BYTES: usize = 128 << 10;
+
+/// As many ids as RocksDB looks for in one go.
+const SOUGHT_AT_ONCE: usize = 32;
 
 /// What one synced write stores, and the replies that wait for it. Either may be empty.
 #[derive(Default)]
@@ -100,9 +104,9 @@ impl Decider {
         true
     }
 
-    /// Makes the first step of each of these jobs quicker.
-    pub(crate) fn expect<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
-        self.state.expect(jobs.filter_map(Job::next_command));
+    /// Makes the jobs that follow the next one quicker.
+    pub(crate) fn expect(&self, jobs: &VecDeque<Job>) {
+        self.state.expect(|steps| jobs.get(steps)?.next_command());
     }
 
     /// Takes one step of a job, and further ones while `more` allows. An unfinished job is given back.
@@ -119,10 +123,10 @@ impl Decider {
                 let mut sought = Vec::new().into_iter();
                 while !commands.is_empty() {
                     if sought.len() == 0 {
-                        sought =
-                            self.look_ahead(ids, caller, commands.iter().take(State::AHEAD))?.into_iter();
+                        sought = seek(ids, caller, commands.iter().take(SOUGHT_AT_ONCE))?.into_iter();
                     }
                     let (command, id) = commands.pop_front().zip(sought.next()).expect("each was sought");
+                    self.state.expect(|steps| commands.get(steps)?.as_deref().ok());
                     job.answers.push(match allowed.clone().and(command) {
                         Ok(command) => self.decide(caller, &command, id)?,
                         Err(refusal) => refusal.into(),
@@ -146,20 +150,6 @@ impl Decider {
         };
         self.replies.push((job.reply, response));
         Ok(None)
-    }
-
-    /// Fetches what these commands will touch, and looks for their ids, if they have any.
-    fn look_ahead<'a>(
-        &self,
-        ids: &mut Ids,
-        caller: &Caller,
-        commands: impl Iterator<Item = &'a Result<Checked, Refusal>> + Clone,
-    ) -> Result<Vec<Option<Sought>>, Error> {
-        let key = |command: &Checked| Some(id_key(&command.fabric, caller.scope(), command.id.as_ref()?));
-        let keys: Vec<_> = commands.clone().map(|command| key(command.as_ref().ok()?)).collect();
-        let mut stored = ids.find(&keys.iter().flatten().copied().collect::<Vec<_>>())?.into_iter();
-        self.state.expect(commands.flatten().map(|command| &**command));
-        Ok(keys.into_iter().map(|key| Some(Sought { key: key?, stored: stored.next()? })).collect())
     }
 
     fn decide(&mut self, caller: &Caller, command: &Checked, id: Option<Sought>) -> Result<Answer, Error> {
@@ -268,6 +258,18 @@ impl Decider {
             ids.learn(last.head(), bytes, self.syncing_ids.drain());
         }
     }
+}
+
+/// Looks for the ids of those commands that have one.
+fn seek<'a>(
+    ids: &mut Ids,
+    caller: &Caller,
+    commands: impl Iterator<Item = &'a Result<Checked, Refusal>>,
+) -> Result<Vec<Option<Sought>>, Error> {
+    let key = |command: &Checked| Some(id_key(&command.fabric, caller.scope(), command.id.as_ref()?));
+    let keys: Vec<_> = commands.map(|command| key(command.as_ref().ok()?)).collect();
+    let mut stored = ids.find(&keys.iter().flatten().copied().collect::<Vec<_>>())?.into_iter();
+    Ok(keys.into_iter().map(|key| Some(Sought { key: key?, stored: stored.next()? })).collect())
 }
 
 /// The entry that was recorded under the command's id, and the seq at which it left the log.

@@ -117,7 +117,7 @@ impl Writer {
         }
         let (started, before) = (Instant::now(), self.spent);
         let on_time = self.decider.advance(Time::now(), || before + started.elapsed() < GROUP);
-        self.decider.expect(self.jobs.iter().take(FEW_STEPS));
+
         self.spent = before + started.elapsed();
         while on_time
             && !self.is_full()
@@ -125,6 +125,7 @@ impl Writer {
         {
             let (bytes, steps, turn_ends) = (job.bytes, job.steps(), started + (self.spent - before) + TURN);
             self.steps += steps;
+            self.decider.expect(&self.jobs);
             let unfinished = self.decider.serve(ids, job, || Instant::now() < turn_ends)?;
             self.spent = before + started.elapsed();
             match unfinished {

@@ -15,9 +15,9 @@ use crate::state::{Account, EastWest, Fabric, Token, aliases_of};
 impl State {
     /// Replays entries of a record that was written at `at`.
     pub fn apply_all(&mut self, at: Time, entries: &[Entry]) {
-        for entries in entries.chunks(Self::AHEAD) {
-            self.expect_entries(entries);
-            entries.iter().for_each(|entry| self.apply(at, entry));
+        for (index, entry) in entries.iter().enumerate() {
+            self.expect_entries(&entries[index + 1..]);
+            self.apply(at, entry);
         }
     }
 

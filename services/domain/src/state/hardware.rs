@@ -109,7 +109,11 @@ impl Hardware {
     }
 
     pub(crate) fn gpu_in(&self, slot: GpuId) -> Option<DeviceIndex> {
-        self.slots.binary_search_by_key(&slot, |&(slot, _)| slot).ok().map(|at| self.slots[at].1)
+        // Slots seldom have gaps.
+        let guess = self.slots.get(usize::from(slot).wrapping_sub(1)).filter(|&&(there, _)| there == slot);
+        let search =
+            || self.slots.binary_search_by_key(&slot, |&(slot, _)| slot).ok().map(|at| &self.slots[at]);
+        guess.or_else(search).map(|&(_, gpu)| gpu)
     }
 
     /// The GPUs that are counted under this resource name.
