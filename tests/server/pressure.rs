@@ -81,6 +81,7 @@ fn large_bodies_in_flight_are_bounded_and_small_commands_pass_them() {
         wait_until("both have arrived", || in_flight() > 127 * MIB + MIB / 2);
         let refused = large();
         assert_eq!(refused.headers["retry-after"], "1");
+        assert_eq!(refused.headers["connection"], "close");
         refused.refused("UNAVAILABLE");
         ledger.command(assign("acme", "hgx-01")).ok();
         drop(held);

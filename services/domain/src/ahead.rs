@@ -7,7 +7,8 @@ use gpuledger_schema::{Action, Command, Entry, FabricName, ServerName};
 
 use crate::State;
 
-/// How many steps ahead each link is fetched: an entry's holds, their server, and what that leads to.
+/// How many steps ahead each link is fetched: an entry, its holds, their server, and what that leads to.
+const ENTRY: usize = 8;
 const HOLDS: usize = 5;
 const SERVER: usize = 3;
 const PARTS: usize = 1;
@@ -32,6 +33,7 @@ impl State {
             Entry::Command(command) => Some((&command.fabric, command.events.first()?.holds().first()?)),
             _ => None,
         };
+        upcoming.get(ENTRY).into_iter().for_each(prefetch);
         first_hold(HOLDS).into_iter().for_each(|(_, hold)| prefetch(hold));
         self.fetch(|steps| first_hold(steps).map(|(fabric, hold)| (fabric, &hold.server)));
     }

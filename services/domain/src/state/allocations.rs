@@ -7,7 +7,7 @@ use gpuledger_schema::{AllocationId, Seq, Terms, Time};
 use smallvec::SmallVec;
 
 use super::{ServerIx, TenantIx};
-use crate::collections::{Map, Shared};
+use crate::collections::{Lookup, Set, Shared};
 
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Allocation {
@@ -18,10 +18,12 @@ pub(crate) struct Allocation {
     pub servers: SmallVec<[ServerIx; 4]>,
 }
 
-/// Oldest first. Those of one stretch of the log share a list, so that most grants and releases leave the tree
-/// as it is.
+/// Those of one stretch of the log share a list, so that most grants and releases leave the order as it is.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
-pub(crate) struct Allocations(Map<Seq, Shared<Stretch>>);
+pub(crate) struct Allocations {
+    stretches: Lookup<Seq, Shared<Stretch>>,
+    order: Set<Seq>,
+}
 
 /// Sorted, and never empty.
 type Stretch = Vec<(AllocationId, Shared<Allocation>)>;
@@ -36,13 +38,18 @@ fn place(stretch: &Stretch, id: AllocationId) -> Option<usize> {
 
 impl Allocations {
     pub(crate) fn get(&self, id: AllocationId) -> Option<&Allocation> {
-        let stretch = self.0.get(&stretch_of(id))?;
+        let stretch = self.stretches.get(&stretch_of(id))?;
         Some(&stretch[place(stretch, id)?].1)
     }
 
     /// The allocation of this id, which is added if there is none.
     pub(crate) fn or_new(&mut self, id: AllocationId, new: impl FnOnce() -> Allocation) -> &mut Allocation {
-        let stretch = self.0.entry(stretch_of(id)).or_default();
+        let number = stretch_of(id);
+        if !self.stretches.contains_key(&number) {
+            self.stretches.insert(number, Shared::default());
+            self.order.insert(number);
+        }
+        let stretch = &mut self.stretches[&number];
         let at = stretch.binary_search_by_key(&id, |&(known, _)| known).unwrap_or_else(|at| {
             stretch.insert(at, (id, Shared::new(new())));
             at
@@ -51,21 +58,23 @@ impl Allocations {
     }
 
     pub(crate) fn remove(&mut self, id: AllocationId) -> Option<Shared<Allocation>> {
-        let stretch = self.0.get_mut(&stretch_of(id))?;
+        let stretch = self.stretches.get_mut(&stretch_of(id))?;
         let at = place(stretch, id)?;
         let (_, allocation) = stretch.remove(at);
         if stretch.is_empty() {
-            self.0.remove(&stretch_of(id));
+            self.stretches.remove(&stretch_of(id));
+            self.order.remove(&stretch_of(id));
         } else if stretch.len() * 8 <= stretch.capacity() {
             stretch.shrink_to_fit();
         }
         Some(allocation)
     }
 
+    /// Oldest first.
     pub(crate) fn ids_after(&self, id: Option<AllocationId>) -> impl Iterator<Item = AllocationId> {
-        let stretches = self.0.range(id.map_or(0, stretch_of)..);
+        let stretches = self.order.range(id.map_or(0, stretch_of)..);
         stretches
-            .flat_map(|(_, stretch)| stretch.iter())
+            .flat_map(|number| self.stretches[number].iter())
             .map(|&(id, _)| id)
             .filter(move |&later| Some(later) > id)
     }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -30,6 +31,8 @@ const JSON_BODY: usize = 1 << 20;
 pub(crate) struct Call {
     pub(crate) app: Arc<App>,
     pub(crate) head: Parts,
+    /// Set once all of the body has come.
+    received: Arc<AtomicBool>,
     /// Never locked: the mutex only lets a `&Call` cross threads.
     body: Mutex<Body>,
     path: Option<RawPathParams>,
@@ -39,9 +42,15 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(app: Arc<App>, path: Option<RawPathParams>, request: Request) -> Self {
+    pub(super) fn new(
+        app: Arc<App>,
+        path: Option<RawPathParams>,
+        request: Request,
+        received: Arc<AtomicBool>,
+    ) -> Self {
         let (head, body) = request.into_parts();
-        Self { app, head, body: Mutex::new(body), path, principal: None, charge: Charge::default() }
+        received.store(body.is_end_stream(), Relaxed);
+        Self { app, head, received, body: Mutex::new(body), path, principal: None, charge: Charge::default() }
     }
 
     pub(crate) fn caller(&self) -> &Principal {
@@ -69,6 +78,10 @@ impl Call {
 
     /// The whole body, which may have `most` bytes.
     pub(crate) async fn bytes(&mut self, most: usize) -> Result<Bytes, Refusal> {
+        self.receive(most).await.inspect(|_| self.received.store(true, Relaxed))
+    }
+
+    async fn receive(&mut self, most: usize) -> Result<Bytes, Refusal> {
         let too_large = || {
             let (size, unit) = if most < 1 << 20 { (most >> 10, "KiB") } else { (most >> 20, "MiB") };
             Code::TooLarge.because(format!("a body has at most {size} {unit} here; split it"))

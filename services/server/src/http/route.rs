@@ -1,10 +1,11 @@
 //! One entry of the table of routes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::extract::{RawPathParams, Request};
-use axum::http::header::AUTHORIZATION;
-use axum::http::{Method, StatusCode};
+use axum::http::header::{AUTHORIZATION, CONNECTION};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use gpuledger_domain::{Need, permit};
@@ -157,8 +158,10 @@ impl Route {
         path: Option<RawPathParams>,
         request: Request,
     ) -> Response {
-        let handled = async { self.admit(Call::new(app, path, request)).map(&self.handler)?.await };
-        match handled.await {
+        let received = Arc::<AtomicBool>::default();
+        let handled =
+            async { self.admit(Call::new(app, path, request, received.clone())).map(&self.handler)?.await };
+        let mut response = match handled.await {
             Ok(mut response) => {
                 if response.status() == StatusCode::OK {
                     *response.status_mut() = self.doc.status;
@@ -171,7 +174,12 @@ impl Route {
                 }
                 (self.dialect.refuse)(refusal)
             }
+        };
+        // The connection ends over a body that is left unread, so the client must not use it again.
+        if !received.load(Relaxed) && !response.status().is_success() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
+        response
     }
 
     fn admit(&self, mut call: Call) -> Result<Call, Refusal> {
