@@ -15,6 +15,7 @@ use crate::{
 /// One indivisible step of the ledger. Only the events inside take a `seq`.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is a command")]
 pub enum Entry {
     /// A command and what came of it, or the work of a timer.
     Command(CommandEntry),

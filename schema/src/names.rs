@@ -9,6 +9,7 @@ use bincode::de::read::Reader;
 use bincode::de::{Decode, Decoder};
 use bincode::enc::{Encode, Encoder};
 use bincode::error::{DecodeError, EncodeError};
+use smallstr::SmallString;
 use smol_str::SmolStr;
 
 use crate::{json_from_str, json_string};
@@ -29,10 +30,10 @@ impl Malformed {
 }
 
 macro_rules! name {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $most:literal, $is_valid:expr, $pattern:literal, $rule:literal) => {
+    ($(#[$doc:meta])* $name:ident($text:ty), $what:literal, $most:literal, $is_valid:expr, $pattern:literal, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-        pub struct $name(SmolStr);
+        pub struct $name($text);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -98,25 +99,26 @@ macro_rules! name {
 
 name! {
     /// A fabric's name, which is safe in a NATS subject and in a URL.
-    FabricName, "fabric name", 63, fits_subject,
+    FabricName(SmolStr), "fabric name", 63, fits_subject,
     "^[A-Za-z0-9_-]+$", "use 1 to 63 letters, digits, `_` or `-`"
 }
 name! {
-    TenantName, "tenant name", 253, fits_path_and_list,
+    TenantName(SmolStr), "tenant name", 253, fits_path_and_list,
     "^[^/,\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no `/`, `,` or control character, and not `.` or `..`"
 }
 name! {
-    ServerName, "server name", 253, fits_path_and_list,
+    ServerName(SmolStr), "server name", 253, fits_path_and_list,
     "^[^/,\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no `/`, `,` or control character, and not `.` or `..`"
 }
 name! {
     /// Any other name: of a source, device, model, resource, trait, label, token or GPU UUID.
-    Name, "name", 253, is_printable,
+    Name(SmolStr), "name", 253, is_printable,
     "^[^\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 253 characters, with no control character"
 }
 name! {
     /// The caller's id for a command, under which it is applied once.
-    CommandId, "command id", 128, is_printable,
+    // It has room for a UUID, so that the usual one needs no allocation.
+    CommandId(SmallString<[u8; 40]>), "command id", 128, is_printable,
     "^[^\\x00-\\x1f\\x7f-\\x9f]+$", "use 1 to 128 characters, with no control character"
 }
 
@@ -141,12 +143,12 @@ impl Name {
 }
 
 /// Reads a string without the heap, which replay would otherwise visit several times for each event.
-fn decode_short_text<D: Decoder>(decoder: &mut D) -> Result<SmolStr, DecodeError> {
+fn decode_short_text<T: for<'a> From<&'a str>, D: Decoder>(decoder: &mut D) -> Result<T, DecodeError> {
     let length = usize::decode(decoder)?;
     decoder.claim_bytes_read(length)?;
     let bytes =
         decoder.reader().peek_read(length).ok_or(DecodeError::UnexpectedEnd { additional: length })?;
-    let text = SmolStr::new(str::from_utf8(bytes).map_err(|inner| DecodeError::Utf8 { inner })?);
+    let text = T::from(str::from_utf8(bytes).map_err(|inner| DecodeError::Utf8 { inner })?);
     decoder.reader().consume(length);
     Ok(text)
 }

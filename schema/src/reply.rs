@@ -104,6 +104,15 @@ impl Answer {
         }
     }
 
+    /// Whether printing these may take more than about a millisecond.
+    pub fn are_bulky(answers: &[Self]) -> bool {
+        let weight = |answer: &Self| match answer {
+            Self::Done(reply) => 2 + reply.holds.as_ref().map_or(0, Vec::len) + 200 * reply.events.len(),
+            Self::Refused(_) => 2,
+        };
+        answers.iter().map(weight).sum::<usize>() > 4000
+    }
+
     /// The HTTP status of a single command.
     pub fn status(&self) -> u16 {
         match self {

@@ -147,6 +147,8 @@ fn a_gpu_that_moves_does_not_take_on_the_past_of_its_new_slot() {
         let servers = json!([{"name": server, "devices": [{"gpuId": 2, "uuid": "GPU-x"}]}]);
         ledger.command(json!({"type": "sync", "source": "smi", "servers": servers})).ok();
     }
+    ledger.cli("retire --servers hgx-01").ok();
+    ledger.command(json!({"type": "sync", "source": "smi", "servers": [{"name": "hgx-01", "gpus": 1}]})).ok();
     ledger.cli(&format!("devices --uuid GPU-x --at {seq}")).ok().says("hgx-01 gpu2 gpu 2 held healthy acme");
     let history = ledger.list("/v1/events?uuid=GPU-x");
     let tenants: Vec<_> = history.iter().filter_map(|event| event["tenant"].as_str()).collect();

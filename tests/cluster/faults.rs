@@ -184,6 +184,7 @@ fn no_fault_loses_a_command_or_books_a_gpu_twice() {
                         true => Victim::Server(if strikes_all { turn } else { leading_server }),
                     };
                     if let Err(StreamLost) = rig.go_through(race, fault, victim) {
+                        assert!(is_server, "the nodes halted although NATS was left alone");
                         rig.make_stream_anew();
                     }
                 }

@@ -157,6 +157,13 @@ fn a_body_past_the_limit_is_refused_whether_or_not_it_says_its_length() {
             .refused("TOO_LARGE");
         send(ledger.request(Method::POST, "/v1/commands").body(vec![b' '; 64 * MIB + 1]))
             .refused("TOO_LARGE");
+        for (path, most) in [("/fabrics/east/tenants", 8 * MIB), ("/login", 16 << 10)] {
+            assert_eq!(
+                send(ledger.request(Method::POST, path).body(vec![b' '; most + 1])).status,
+                413,
+                "{path}"
+            );
+        }
     });
     assert_grows_less_than(200, &mut ledger, |ledger| {
         let mut chunked = Raw::start(ledger, "POST /v1/commands", "transfer-encoding: chunked");

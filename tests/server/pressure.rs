@@ -167,6 +167,17 @@ fn stalled_streams_hold_little_and_lose_nothing() {
 }
 
 #[test]
+fn events_that_gave_way_to_a_flood_of_commands_all_follow() {
+    let bus = Bus::start("");
+    let ledger = east(&bus.flag());
+    let batch: Value = (0..1500).flat_map(|_| [assign("acme", "hgx-01"), release("acme")]).collect();
+    (0..3).for_each(|_| drop(ledger.command(batch.clone()).ok()));
+    assert!(last_seq(&ledger) > 9000);
+    wait_until("the lag is gone", || metric(&ledger, "gpuledger_nats_lag_events") == Some(0.0));
+    bus.assert_mirrors(&ledger);
+}
+
+#[test]
 fn a_long_nats_outage_blocks_nothing_and_loses_nothing() {
     let mut bus = Bus::start("");
     let mut ledger = east(&bus.flag());

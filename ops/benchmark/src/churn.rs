@@ -19,7 +19,7 @@ pub(crate) const SERVERS: usize = 12_500;
 const TENANTS: usize = 1000;
 pub(crate) const BATCH: usize = 500;
 /// Enough clients to keep any contestant busy with batches.
-pub(crate) const BATCH_CLIENTS: usize = 8;
+pub(crate) const BATCH_CLIENTS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Via {
@@ -98,9 +98,19 @@ pub(crate) async fn compare(options: &Options) -> Result<()> {
             latency(0.5),
             latency(0.99),
             quantile(&own.iter().filter_map(|run| run.published_per_second).collect_vec(), 0.5)
-                .map(table::count)
+                .map(|rate| {
+                    table::count(rate)
+                        + &redis.map(|redis| format!(" ({:.2}x)", rate / redis)).unwrap_or_default()
+                })
                 .unwrap_or_default(),
         ]);
+    }
+    let best = |wanted: Via, batch: usize| {
+        let own = contests.iter().zip(&runs).filter(|(contest, _)| (contest.1, contest.3) == (wanted, batch));
+        own.filter_map(|(_, runs)| quantile(&rates(runs), 0.5)).reduce(f64::max)
+    };
+    if let Some((http, postgres)) = best(Via::Http, 1).zip(best(Via::Postgres, 1)) {
+        println!("\nSingle commands over HTTP reach {:.1}x PostgreSQL's best.", http / postgres);
     }
     Ok(())
 }
@@ -117,7 +127,7 @@ async fn measure(via: Via, clients: usize, batch: usize, duration: Duration) -> 
     if let Some(nats) = &nats {
         let client = async_nats::connect(nats.address.to_string()).await?;
         let run = if via == Via::NatsQueue {
-            queue(&client, duration).await?
+            queue(&client, clients, duration).await?
         } else {
             let clients = Churn::for_each(clients, batch).map(|churn| (churn, client.clone())).collect();
             load::run(clients, duration).await?.0
@@ -265,7 +275,7 @@ impl Client for (Churn, async_nats::Client) {
 }
 
 /// Publishes and forgets, keeping a window of commands ahead of their results.
-async fn queue(client: &async_nats::Client, duration: Duration) -> Result<Run> {
+async fn queue(client: &async_nats::Client, window: usize, duration: Duration) -> Result<Run> {
     struct Queue(Churn, async_nats::Client, async_nats::Subscriber);
 
     impl Queue {
@@ -283,7 +293,7 @@ async fn queue(client: &async_nats::Client, duration: Duration) -> Result<Run> {
 
     let churn = Churn::for_each(1, 1).next().context("there is one client")?;
     let mut queue = Queue(churn, client.clone(), client.subscribe("gpuledger.results.east").await?);
-    for _ in 0..2 * BATCH {
+    for _ in 1..window {
         queue.publish().await?;
     }
     Ok(Run { latencies: Vec::new(), ..load::run(vec![queue], duration).await?.0 })

@@ -57,7 +57,8 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
         &["Batches", "Commands a second", "Against one node", "With every event published"],
     );
     for ((name, rate), runs) in SET_UPS.into_iter().zip(rates).zip(&runs) {
-        let published = median(runs, |run| run.published_per_second).map(table::count);
+        let published = median(runs, |run| run.published_per_second)
+            .map(|rate| format!("{} ({:.2}x)", table::count(rate), rate / rates[0]));
         table::row([
             name.into(),
             table::count(rate),
@@ -65,7 +66,7 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
             published.unwrap_or_default(),
         ]);
     }
-    table::header("Failover", &["The leader gets", "Longest time until a command is answered"]);
+    table::header("Failover", &["The leader gets", "Until a command is answered"]);
     for ((name, _), gaps) in FAULTS.iter().zip(&gaps) {
         table::row([name.to_string(), quantile(gaps, 1.0).map(table::time).unwrap_or_default()]);
     }

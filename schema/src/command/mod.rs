@@ -24,12 +24,13 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
 pub struct Command {
+    // First, since a command that begins with its `type` is read in one pass.
+    #[serde(flatten)]
+    pub action: Action,
     /// The command is applied once under this id, for the life of the log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<CommandId>,
     pub fabric: FabricName,
-    #[serde(flatten)]
-    pub action: Action,
     /// Shown with the command's events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,

@@ -13,10 +13,7 @@ impl Fabric {
         }
         let pending = self.pending_leaks(tenant);
         // A source that is not live may never look again, so its excess counts only if it saw the last release.
-        let stands = |Claim { source, measure, .. }: Claim| {
-            source.is_live()
-                || tenant.released.is_none_or(|(at, server)| source.observed(measure, server) > Some(at))
-        };
+        let stands = |claim: Claim| claim.source.is_live() || self.is_seen_since_release(claim);
         if pending.iter().any(|(subject, _)| self.claim(subject).is_none_or(stands))
             || self.is_unconfirmed(tenant)
         {
@@ -30,6 +27,19 @@ impl Fabric {
         } else {
             Verdict::Unverified
         }
+    }
+
+    fn is_seen_since_release(&self, Claim { source, tenant, measure }: Claim) -> bool {
+        let is_later = |looked: Option<Time>| looked > tenant.released_at;
+        let Some(coverage) = source.seen.get(measure).filter(|coverage| is_later(coverage.latest)) else {
+            return false;
+        };
+        let has_excess = |server: &Server| {
+            let sight = server.sight(&source.name, tenant.ix, measure, false);
+            sight.is_some_and(|sight| !server.excess_now(self.planes(), sight).is_empty())
+        };
+        is_later(coverage.everywhere)
+            || self.servers_of(tenant).any(|server| is_later(coverage.of(server.ix)) && has_excess(server))
     }
 
     /// Whether a live source has yet to look at something that the tenant released.

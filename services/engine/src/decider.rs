@@ -215,7 +215,9 @@ impl Decider {
         if self.draft.as_ref().is_some_and(|draft| draft.time() != at || draft.bytes() >= RECORD_BYTES) {
             self.seal();
         }
-        self.draft.get_or_insert_with(|| Draft::new(&self.tip, at)).push(entry)?;
+        let new =
+            || self.sealed.last().map_or_else(|| Draft::new(&self.tip, at), |last| Draft::like(last, at));
+        self.draft.get_or_insert_with(new).push(entry)?;
         Ok(self.tip.number + 1)
     }
 

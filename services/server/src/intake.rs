@@ -31,6 +31,10 @@ pub(crate) fn identify(body: Body, key: &str) -> Result<Body, Refusal> {
     })
 }
 
+pub(crate) fn lane_to_print(answers: &[Answer]) -> Lane {
+    if Answer::are_bulky(answers) { Lane::Body } else { Lane::Inline }
+}
+
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     print(value, 1)
 }

@@ -235,6 +235,16 @@ impl Draft {
         Self { header, entries: Entries::default(), encoded: Vec::new() }
     }
 
+    /// One that follows `last`, with room for a little more than that holds.
+    pub fn like(last: &Record, time: Time) -> Self {
+        let mut draft = Self::new(&last.head, time);
+        let entries = last.entries().len() * 9 / 8;
+        draft.entries.list.reserve_exact(entries);
+        draft.entries.offsets.reserve_exact(entries);
+        draft.encoded.reserve_exact((last.stored.len() * 9 / 8).min(64 << 10));
+        draft
+    }
+
     /// Adds an entry, unless it is so large that the record could not be read back.
     pub fn push(&mut self, entry: Entry) -> Result<(), Flaw> {
         let start = self.encoded.len();

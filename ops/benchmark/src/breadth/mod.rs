@@ -128,6 +128,13 @@ impl Bench<'_> {
                 step = step.replace(name, &self.first_id(&format!("{list}-{sample}")).await?);
             }
         }
+        if step.contains("$EARLIER") {
+            let present: Value = serde_json::from_slice(self.http.get("/v1/fabrics/east/sources").await?)?;
+            step = step.replace(
+                "$EARLIER",
+                &(present["seq"].as_u64().context("no seq")? - 10 - sample as u64).to_string(),
+            );
+        }
         let names = [
             ("$HELD", self.fleet.server(sample + 1)),
             ("$FREE", self.fleet.free_server(sample)),

@@ -49,8 +49,8 @@ impl Fabric {
                     left.push(ix);
                 }
             });
-            self.tenants[tenant].released = Some((at, ix));
         }
+        self.tenants[tenant].released_at = Some(at);
         if released.ended {
             let allocation = self.allocations.remove(id).expect("only what is held is released");
             assert_eq!(allocation.servers.len(), left.len(), "an allocation ends with its last hold");

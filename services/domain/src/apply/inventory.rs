@@ -80,11 +80,16 @@ impl Fabric {
         self.change_sights(ix, |server| server.sights.clear());
         self.change_hardware(at, ix, |hardware| {
             hardware.retired = true;
-            hardware.retirements += 1;
             hardware.facts = ServerFacts::default();
             for device in &mut hardware.devices {
                 (device.absent, device.gpu_id) = (true, None);
                 device.sources.clear();
+                if device.uuid.is_none() {
+                    hardware.retired_without_uuid.insert(device.index);
+                }
+                if device.port_guid.is_none() {
+                    hardware.retired_without_guid.insert(device.index);
+                }
             }
         });
     }

@@ -35,7 +35,7 @@ fn seen(fabric: &Fabric, server: &Server, holding: &Holding, passes: impl Fn(&Me
             seen[Plane::Compute] |= &(gpus & &holding[Plane::Compute]);
         }
     }
-    for (stock @ (device, name), &amount) in &holding.amounts {
+    for (stock @ (device, name), &amount) in holding.amounts.iter() {
         let is_share = device.and_then(|device| server.hardware.gpu_of(device)).is_some();
         if (is_share && passes(&Counter::GpuShares.into())) || passes(&Measure::Resource(name.clone())) {
             seen.add_amount(stock.clone(), amount);
@@ -209,8 +209,10 @@ impl<'a> Adoption<'a> {
                 true => 0,
                 false => self.server.hardware.offered(*device, name).saturating_sub(all.amount(stock)),
             };
-        let within = wanted.amounts.iter().map(|(stock, &amount)| (stock.clone(), left(stock).min(amount)));
-        wanted.amounts = within.filter(|&(_, amount)| amount > 0).collect();
+        wanted.amounts.retain(|stock, amount| {
+            *amount = left(stock).min(*amount);
+            *amount > 0
+        });
         if !wanted.is_empty() && !others.is_dedicated() {
             self.taken.entry(tenant).or_default().add(&wanted);
         }

@@ -73,7 +73,7 @@ impl Draft<'_> {
             let leaving = lot.holding.part(all_planes(), Some(&old_parts));
             let planes = Plane::ALL.iter().copied().filter(|&plane| !leaving[plane].is_empty()).collect();
             let mut arriving = Holding::of_units(&new_gpu, planes);
-            for ((device, name), &amount) in &leaving.amounts {
+            for ((device, name), &amount) in leaving.amounts.iter() {
                 arriving.add_amount((device.map(|device| counterparts[&device]), name.clone()), amount);
             }
             if gated || target.blocker(lot.tenant, &arriving).is_some() {

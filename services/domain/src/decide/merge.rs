@@ -129,6 +129,28 @@ fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Opti
     pass(&mut |each| {
         by_name.get(each.spec.name.as_ref()?).copied().filter(|&at| !on_other_gpu(known, at, listed, each))
     });
+    // Parts are often named after their GPU's slot, so a GPU that has moved or come back has its own under other names.
+    for (place, part) in listed.iter().enumerate() {
+        let Some(name) = part.spec.name.as_ref().filter(|_| found[place].is_none()) else { continue };
+        let Some((above, gpu)) =
+            gpu_above(listed, part).and_then(|above| Some((listed[above].spec, &known[found[above]?])))
+        else {
+            continue;
+        };
+        if by_name.contains_key(name) || above.gpu_id.is_some_and(|slot| gpu.gpu_id != Some(slot)) {
+            let is_like = |&at: &usize| {
+                !taken[at]
+                    && may_be(&known[at], part.spec)
+                    && part.spec.kind.as_ref().is_none_or(|kind| *kind == known[at].kind)
+                    && gpu_over(known, at).is_some_and(|own| own.index == gpu.index)
+            };
+            let unlikeness = |&at: &usize| {
+                (known[at].name.split('~').next() != Some(name), known[at].resources != part.spec.resources)
+            };
+            found[place] = (0..known.len()).filter(is_like).min_by_key(unlikeness);
+            found[place].iter().for_each(|&at| taken[at] = true);
+        }
+    }
     // When a GPU is lost and the rest shift down, a source that only counts slots still means that GPU.
     let ever_listed = |device: &DeviceFacts| {
         device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
@@ -158,12 +180,20 @@ fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Opti
 
 /// The parts of a replacement may have the names of the old GPU's, but are not those.
 fn on_other_gpu(known: &[DeviceFacts], at: usize, listed: &[Listed], part: &Listed) -> bool {
-    let Some(gpu) = lineage(known, known[at].index).skip(1).find(|above| above.is_gpu()) else {
-        return false;
-    };
-    let mut above =
-        std::iter::successors(part.parent, |&above| listed[above].parent).map(|above| listed[above].spec);
-    above.find(|above| above.is_gpu()).is_some_and(|above| !may_be(gpu, above))
+    gpu_over(known, at)
+        .zip(gpu_above(listed, part))
+        .is_some_and(|(gpu, above)| !may_be(gpu, listed[above].spec))
+}
+
+/// The GPU of which a known device is a part.
+fn gpu_over(known: &[DeviceFacts], at: usize) -> Option<&DeviceFacts> {
+    lineage(known, known[at].index).skip(1).find(|above| above.is_gpu())
+}
+
+/// The place in the listing of the GPU of which a listed device is a part.
+fn gpu_above(listed: &[Listed], part: &Listed) -> Option<usize> {
+    std::iter::successors(part.parent, |&above| listed[above].parent)
+        .find(|&above| listed[above].spec.is_gpu())
 }
 
 /// The default name may be a mere guess, unless the server is known to have the listed one beside it.

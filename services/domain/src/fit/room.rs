@@ -1,7 +1,9 @@
 //! How much of a server is left, in few enough terms that many servers read alike.
 
+use std::collections::BTreeMap;
+
 use bincode::{Decode, Encode};
-use gpuledger_schema::Resources;
+use gpuledger_schema::{Name, Resources};
 
 use crate::collections::Shared;
 use crate::state::Server;
@@ -42,12 +44,12 @@ fn most_left(server: &Server) -> Resources {
     let held = server.others(None);
     let whole = held.gpus();
     let devices = server.hardware.devices.iter().map(|device| device.index);
-    let mut most = Resources::new();
+    let mut most = BTreeMap::<Name, u64>::new();
     for owner in devices.filter(|&device| !whole.contains(device)).map(Some).chain([None]) {
         for (resource, offered) in server.hardware.resources(owner) {
             let most = most.entry(resource.clone()).or_default();
             *most = offered.saturating_sub(held.amount(&(owner, resource.clone()))).max(*most);
         }
     }
-    most
+    most.into_iter().collect()
 }

@@ -3,10 +3,10 @@
 use std::ops::{Index, IndexMut};
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Attachment, Counter, Counters, DeviceIndex, Measure, Name, Plane, Planes, SmallMap};
+use gpuledger_schema::{Attachment, Counter, Counters, DeviceIndex, Measure, Name, Plane, Planes};
 use strum::EnumCount;
 
-use super::{DeviceSet, Hardware};
+use super::{Amounts, DeviceSet, Hardware};
 
 /// One resource of a device or, with no device, of the server itself.
 pub(crate) type Stock = (Option<DeviceIndex>, Name);
@@ -17,7 +17,7 @@ pub(crate) struct Holding {
     pub attachment: Option<Attachment>,
     units: [DeviceSet; Plane::COUNT],
     /// Never zero.
-    pub amounts: SmallMap<Stock, u64>,
+    pub amounts: Amounts,
 }
 
 impl Holding {
@@ -105,11 +105,10 @@ impl Holding {
         self.attachment = self.attachment.filter(|&mine| Some(mine) > other.attachment);
         Plane::ALL.iter().for_each(|&plane| self[plane] -= &other[plane]);
         if !other.amounts.is_empty() {
-            let left = self
-                .amounts
-                .iter()
-                .map(|(stock, held)| (stock.clone(), held.saturating_sub(other.amount(stock))));
-            self.amounts = left.filter(|&(_, left)| left > 0).collect();
+            self.amounts.retain(|stock, held| {
+                *held = held.saturating_sub(other.amount(stock));
+                *held > 0
+            });
         }
     }
 
@@ -126,7 +125,7 @@ impl Holding {
         }
         if planes.contains(Plane::Compute) {
             part.attachment = self.attachment.filter(|_| devices.is_none());
-            for (stock, &amount) in &self.amounts {
+            for (stock, &amount) in self.amounts.iter() {
                 if devices.is_none_or(|devices| stock.0.is_some_and(|device| devices.contains(device))) {
                     part.add_amount(stock.clone(), amount);
                 }

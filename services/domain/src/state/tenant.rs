@@ -31,8 +31,7 @@ pub(crate) struct Tenant {
     pub stranded_on: Set<ServerIx>,
     /// When and where its holds last changed.
     pub changed: Option<(Time, ServerIx)>,
-    /// When and where it last released something.
-    pub released: Option<(Time, ServerIx)>,
+    pub released_at: Option<Time>,
     /// The end of its latest moment that a server has forgotten.
     pub forgotten_until: Time,
 }
@@ -84,7 +83,7 @@ impl Row for Tenant {
             servers: Set::default(),
             stranded_on: Set::default(),
             changed: None,
-            released: None,
+            released_at: None,
             forgotten_until: Time::default(),
         }
     }

@@ -13,7 +13,7 @@ use itertools::{Either, Itertools};
 use super::{Reader, after, parse_cursor, parse_state};
 use crate::collections::Lookup;
 use crate::gate::Gate;
-use crate::state::{DeviceSet, Fabric, Holding, Lot, Place, Server, Tenant};
+use crate::state::{DeviceSet, Fabric, Hardware, Holding, Lot, Place, Server, Tenant};
 
 /// A server with what is needed to tell the state of each of its devices.
 struct Survey<'a> {
@@ -199,7 +199,11 @@ impl<'a> Reader<'a> {
 
     pub fn devices(&self, query: &Query) -> Result<Page<DeviceView>, Refusal> {
         let place = query.uuid.as_ref().map(|uuid| {
-            self.locate(uuid, |fabric| [&fabric.uuids, &fabric.uuid_origins], |device| device.uuid.is_none())
+            self.locate(
+                uuid,
+                |fabric| [&fabric.uuids, &fabric.uuid_origins],
+                |then, now| then.uuid.is_none() && !now.retired_without_uuid.contains(then.index),
+            )
         });
         self.units(query, place, &[None], |survey, device, _| self.device_view(survey, device))
     }
@@ -209,7 +213,7 @@ impl<'a> Reader<'a> {
             self.locate(
                 &guid,
                 |fabric| [&fabric.guids, &fabric.guid_origins],
-                |device| device.port_guid.is_none(),
+                |then, now| then.port_guid.is_none() && !now.retired_without_guid.contains(then.index),
             )
         });
         let planes = self
@@ -231,7 +235,7 @@ impl<'a> Reader<'a> {
         &self,
         key: &K,
         places: fn(&Fabric) -> [&Lookup<K, Place>; 2],
-        has_none: fn(&DeviceFacts) -> bool,
+        is_yet_to_be_stated: fn(&DeviceFacts, &Hardware) -> bool,
     ) -> Option<Place> {
         let [then, _] = places(self.fabric);
         then.get(key).copied().or_else(|| {
@@ -240,10 +244,7 @@ impl<'a> Reader<'a> {
             let &(server, device) = origins.get(key).or(now.get(key))?;
             let later = &present.servers[server];
             let server = self.fabric.servers.find(&later.name)?;
-            let is_same_machine = !server.hardware.retired
-                && server.hardware.retirements + u32::from(later.hardware.retired)
-                    >= later.hardware.retirements;
-            (is_same_machine && has_none(server.hardware.devices.get(usize::from(device))?))
+            is_yet_to_be_stated(server.hardware.devices.get(usize::from(device))?, &later.hardware)
                 .then_some((server.ix, device))
         })
     }

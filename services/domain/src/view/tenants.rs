@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuledger_schema::{
-    AllocationId, AllocationView, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query, Refusal,
-    Resources, TenantView, nvlink_domain,
+    AllocationId, AllocationView, Name, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query,
+    Refusal, TenantView, nvlink_domain,
 };
 use itertools::{Either, Itertools};
 
@@ -36,9 +36,14 @@ impl Reader<'_> {
         Ok(self.tenant_view(self.live_tenant(name)?))
     }
 
+    /// How many servers its view has to go through.
+    pub fn tenant_servers(&self, name: &str) -> usize {
+        self.tenant_row(name).map_or(0, |tenant| tenant.servers.len())
+    }
+
     fn tenant_view(&self, tenant: &Tenant) -> TenantView {
         let (fabric, account) = (self.fabric, tenant.account.as_ref().expect("a live tenant has an account"));
-        let mut resources = Resources::new();
+        let mut resources = BTreeMap::<Name, u64>::new();
         for server in fabric.servers_of(tenant) {
             for (name, amount) in fabric.gauge(server).resources(&server.holding(tenant.ix)) {
                 let sum = resources.entry(name.clone()).or_default();
@@ -62,7 +67,7 @@ impl Reader<'_> {
             pkey: tenant.numbers[Plane::Infiniband].map(Pkey),
             nvlink_partitions: self.nvlink_partitions(tenant),
             counters: tenant.counters,
-            resources,
+            resources: resources.into_iter().collect(),
             gpus_charged: held as f64 / WHOLE as f64,
             unhealthy_gpus: unhealthy.div_ceil(WHOLE),
             verdict: fabric.verdict(tenant, self.now),

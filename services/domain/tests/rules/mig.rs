@@ -133,3 +133,31 @@ fn a_whole_gpu_below_a_replaced_one_stays_held() {
     ",
     );
 }
+
+#[test]
+fn it_stays_held_when_its_gpu_comes_back_or_changes_slots() {
+    for (first, second) in [("U9", "U2"), ("U2", "U1")] {
+        check(&format!(
+            "
+            allocate {{tenant: a, want: {{resources: {{mig: 1}}}}}}
+            allocate {{tenant: a, want: {{resources: {{mig: 1}}}}}}
+            {}
+            {}
+            allocate {{tenant: b, want: {{resources: {{mig: 1}}}}}} => NO_FIT
+            devices {{tenant: a}} => [{{uuid: U1}}, {{name: m1}}, {{uuid: U2}}, {{name: m2}}]
+            ",
+            sliced(first, second),
+            sliced("U1", "U2"),
+        ));
+    }
+}
+
+/// Lists these two GPUs, with parts that are named after their slots.
+fn sliced(first: &str, second: &str) -> String {
+    let gpu = |slot, uuid| {
+        format!(
+            "{{gpuId: {slot}, uuid: {uuid}, devices: [{{name: m{slot}, kind: mig, resources: {{mig: 1}}}}]}}"
+        )
+    };
+    format!("list {{name: s1, devices: [{}, {}]}}", gpu(1, first), gpu(2, second))
+}

@@ -204,7 +204,7 @@ crate::script::scenarios! {
 
     only_a_report_on_the_released_server_makes_the_verdict_pending "
         given {}
-        allocate {tenant: a, servers: [s1]}
+        allocate {tenant: a, servers: [s1, s2]}
         report {sees: [gpusAllocated], covers: [s1], tenants: [{name: a, holds: [{server: s1, count: 8}]}]}
         release {tenant: a, all: true} => {verdict: unverified}
         report {sees: [gpusAllocated], covers: [s2], tenants: []}

@@ -8,7 +8,7 @@ use async_nats::Subscriber;
 use bincode::{Decode, Encode};
 use foldhash::HashMap;
 use futures_util::StreamExt;
-use gpuledger_schema::{Code, Command, Digest, Name, NewToken, Refusal};
+use gpuledger_schema::{Answer, Code, Command, Digest, Name, NewToken, Refusal};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -152,7 +152,11 @@ impl Cluster {
             }
         };
         let record = if response.is_ok() { self.node.committed.read().head.number } else { 0 };
-        let json = sized(bytes, move || serde_json::to_vec(&Return { response, record })).await;
+        let is_bulky = matches!(&response, Ok(Response::Answers(answers)) if Answer::are_bulky(answers));
+        let json = sized(if is_bulky { LARGE_BYTES } else { 0 }, move || {
+            serde_json::to_vec(&Return { response, record })
+        })
+        .await;
         self.send(from, Label::Return { number }, &json.expect("a response is plain data")).await;
     }
 }

@@ -9,12 +9,10 @@ use gpuledger_schema::{Answer, Body, Code, Command, CommandId, Refusal, Reply, l
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::http::reply;
-use crate::{Access, Call, Lane, Route, intake};
+use crate::{Access, Call, Route, intake};
 
 /// Only a `sync` needs more, and a body takes many times its size in memory before it can be refused.
 const BODY_BYTES_WITHOUT_SYNC: usize = 8 << 20;
-/// Printing this many answers takes about a millisecond.
-const INLINE_ANSWERS: usize = 1000;
 
 pub(super) fn routes() -> Vec<Route> {
     let route = Route::new(Method::POST, super::COMMANDS, Access::Token, submit)
@@ -42,13 +40,18 @@ async fn submit(mut call: Call) -> Result<Response, Refusal> {
         body = intake::identify(body, key)?;
     }
     Ok(match body {
-        Body::One(command) => match app.ledger.submit_one(call.caller(), command, size).await {
-            Answer::Done(done) => reply::json(&done),
-            Answer::Refused(problem) => reply::problem(&problem),
-        },
+        Body::One(command) => {
+            let answer = app.ledger.submit_one(call.caller(), command, size).await;
+            let lane = intake::lane_to_print(std::slice::from_ref(&answer));
+            app.run(lane, move || match answer {
+                Answer::Done(done) => reply::json(&done),
+                Answer::Refused(problem) => reply::problem(&problem),
+            })
+            .await
+        }
         Body::Batch(commands) => {
             let answers = app.ledger.submit(call.caller(), commands, size).await?;
-            let lane = if answers.len() <= INLINE_ANSWERS { Lane::Inline } else { Lane::Body };
+            let lane = intake::lane_to_print(&answers);
             app.run(lane, move || reply::content(reply::JSON, intake::list_json(&answers))).await
         }
     })

@@ -28,10 +28,10 @@ pub(super) fn routes() -> Vec<Route> {
             .named("listFabrics", "The fabrics that the caller may see"),
         view(of_fabric(""), Lane::Page, |it| Ok(it.fabric()?.fabric())).named("getFabric", "One fabric"),
         list("/tenants", &[], |fabric, query| fabric.tenants(query)).named("listTenants", "Tenants"),
-        view(of_fabric("/tenants/{tenant}"), Lane::Inline, |it| {
-            it.fabric()?.tenant(&it.call.path::<String>("tenant")?)
-        })
-        .named("getTenant", "One tenant, with every counter"),
+        Route::new(Method::GET, of_fabric("/tenants/{tenant}"), Access::Read, tenant)
+            .takes::<Query>(MOMENT)
+            .replies::<TenantView>()
+            .named("getTenant", "One tenant, with every counter"),
         list("/servers", &["tenant", "label"], |fabric, query| fabric.servers(query))
             .named("listServers", "Servers"),
         view(of_fabric("/servers/{server}"), Lane::Inline, |it| {
@@ -113,6 +113,16 @@ async fn candidates(mut call: Call) -> Result<Response, Refusal> {
     let want: Want = call.json().await?;
     want.check()?;
     answer(call, Lane::Search, move |it| it.fabric()?.candidates(&want, it.query)).await
+}
+
+async fn tenant(call: Call) -> Result<Response, Refusal> {
+    /// About a tenth of a millisecond.
+    const INLINE_SERVERS: usize = 256;
+    let (fabric, name) = (call.path("fabric")?, call.path::<String>("tenant")?);
+    let servers =
+        |state: &State| Some(state.read(state.time(), call.caller(), &fabric).ok()?.tenant_servers(&name));
+    let lane = if call.app.ledger.peek(servers) <= Some(INLINE_SERVERS) { Lane::Inline } else { Lane::Page };
+    answer(call, lane, move |it| it.fabric()?.tenant(&name)).await
 }
 
 async fn allocation(call: Call) -> Result<Response, Refusal> {

@@ -1,7 +1,7 @@
 //! Responses.
 
 use axum::body::Body;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{CACHE_CONTROL, CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
@@ -28,6 +28,14 @@ pub(crate) fn json(value: &impl Serialize) -> Response {
 /// For what holds a secret, or never ends.
 pub(crate) fn uncached(mut response: Response) -> Response {
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+/// The connection ends over a body that is left unread, so the client must not use it again.
+pub(super) fn after_body(is_received: bool, mut response: Response) -> Response {
+    if !is_received && !response.status().is_success() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     response
 }
 

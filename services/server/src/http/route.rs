@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::extract::{RawPathParams, Request};
-use axum::http::header::{AUTHORIZATION, CONNECTION};
-use axum::http::{HeaderValue, Method, StatusCode};
+use axum::http::header::AUTHORIZATION;
+use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use gpuledger_domain::{Need, permit};
@@ -161,7 +161,7 @@ impl Route {
         let received = Arc::<AtomicBool>::default();
         let handled =
             async { self.admit(Call::new(app, path, request, received.clone())).map(&self.handler)?.await };
-        let mut response = match handled.await {
+        let response = match handled.await {
             Ok(mut response) => {
                 if response.status() == StatusCode::OK {
                     *response.status_mut() = self.doc.status;
@@ -175,11 +175,7 @@ impl Route {
                 (self.dialect.refuse)(refusal)
             }
         };
-        // The connection ends over a body that is left unread, so the client must not use it again.
-        if !received.load(Relaxed) && !response.status().is_success() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
+        reply::after_body(received.load(Relaxed), response)
     }
 
     fn admit(&self, mut call: Call) -> Result<Call, Refusal> {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::body::HttpBody;
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request};
-use axum::http::{Method, Uri};
 use axum::response::Response;
 use axum::routing::on;
 use gpuledger_schema::Code;
@@ -55,13 +55,13 @@ impl Router {
     }
 }
 
-async fn no_route(uri: Uri) -> Response {
-    reply::refusal(
-        Code::NotFound.because(format!("there is no route {:.200}; /openapi.json lists them", uri.path())),
-    )
+async fn no_route(request: Request) -> Response {
+    let detail = format!("there is no route {:.200}; /openapi.json lists them", request.uri().path());
+    reply::after_body(request.body().is_end_stream(), reply::refusal(Code::NotFound.because(detail)))
 }
 
-async fn wrong_method(method: Method) -> Response {
-    let detail = format!("this route takes no {:.20}; the Allow header lists its methods", method.as_str());
-    reply::refusal(Code::MethodNotAllowed.because(detail))
+async fn wrong_method(request: Request) -> Response {
+    let detail =
+        format!("this route takes no {:.20}; the Allow header lists its methods", request.method().as_str());
+    reply::after_body(request.body().is_end_stream(), reply::refusal(Code::MethodNotAllowed.because(detail)))
 }

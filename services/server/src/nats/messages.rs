@@ -70,8 +70,12 @@ impl Answers {
     }
 
     /// One payload for each message.
-    pub(super) fn payloads(mut self, bus: &Bus) -> Vec<Vec<u8>> {
+    pub(super) async fn payloads(self, bus: &Bus) -> Vec<Vec<u8>> {
         let room = bus.client.max_payload().saturating_sub(HEADER_BYTES);
+        bus.app.run(intake::lane_to_print(&self.answers), move || self.print(room)).await
+    }
+
+    fn print(mut self, room: usize) -> Vec<Vec<u8>> {
         let mut rest = self.answers.as_mut_slice();
         let payload = |&shape: &Option<usize>| {
             let own = rest.split_off_mut(..shape.unwrap_or(1)).expect("each command has an answer");

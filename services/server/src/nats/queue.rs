@@ -92,7 +92,7 @@ async fn settle(bus: &Bus, batch: Batch, messages: Vec<(u64, Message)>) -> Resul
             _ => sleep(RETRY).await,
         }
     };
-    for ((position, message), payload) in messages.iter().zip(answers.payloads(bus)) {
+    for ((position, message), payload) in messages.iter().zip(answers.payloads(bus).await) {
         // Any other token might make a subject that NATS refuses, and the queue would never get past it.
         if let Ok(fabric) = messages::fabric(message).parse::<FabricName>() {
             let mut headers = HeaderMap::new();

@@ -43,7 +43,7 @@ async fn answer(bus: Arc<Bus>, messages: Vec<Message>) {
         batch.add(&bus, message, None).await;
     }
     let payloads = match batch.submit(&bus).await {
-        Ok(answers) => answers.payloads(&bus),
+        Ok(answers) => answers.payloads(&bus).await,
         Err(refusal) => refusals(refusal, &messages),
     };
     reply(&bus, &messages, payloads).await;
