@@ -156,6 +156,30 @@ fn a_gpu_that_moves_does_not_take_on_the_past_of_its_new_slot() {
 }
 
 #[test]
+fn what_is_stated_after_a_retirement_reaches_back_to_it_and_no_further() {
+    let ledger = ledger();
+    let list = |device| {
+        let servers = json!([{"name": "hgx-01", "gpus": 7, "devices": [device]}]);
+        ledger.command(json!({"type": "sync", "source": "smi", "servers": servers})).ok();
+    };
+    ledger.cli("tenant create other").ok();
+    let before = ledger.cli("allocate -t other -s hgx-01 --json").ok().json()["seq"].clone();
+    ledger.cli("release -t other --all").ok();
+    list(json!({"gpuId": 2, "portGuid": "0x1"}));
+    ledger.cli("retire --servers hgx-01").ok();
+    list(json!({"gpuId": 2, "name": "gpu2", "portGuid": "0x2"}));
+    let after = ledger.cli("allocate -t acme -s hgx-01 --json").ok().json()["seq"].clone();
+    list(json!({"gpuId": 2, "uuid": "GPU-x"}));
+
+    let found = |query: String| ledger.list(&format!("/v1/fabrics/east/{query}")).len();
+    assert_eq!([&before, &after].map(|at| found(format!("devices?uuid=GPU-x&at={at}"))), [0, 1]);
+    assert_eq!(["0x1", "0x2"].map(|guid| found(format!("ports?guid={guid}&at={before}"))), [1, 0]);
+    let history = ledger.list("/v1/events?uuid=GPU-x");
+    let tenants: Vec<_> = history.iter().filter_map(|event| event["tenant"].as_str()).collect();
+    assert_eq!(tenants, ["acme"]);
+}
+
+#[test]
 fn leases_and_the_past() {
     let ledger = ledger();
     let granted = ledger.cli("allocate -t acme -s hgx-01 --ttl 1h --json").ok().json();

@@ -1,7 +1,7 @@
 //! The events of one GPU or port. Events name a GPU by its slot at the time, so its history has to follow it from
 //! slot to slot and from server to server.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gpuledger_schema::{
     Attachment, DeviceFacts, DeviceIndex, Event, FabricName, GpuId, Guid, Name, Plane, Seq, ServerName,
@@ -169,40 +169,39 @@ fn trace(
     // Until a device's identity is first stated, it is taken to have the one that was learnt later, unless
     // that came from elsewhere. This does not reach back past a retirement, after which the same name may be another
     // machine.
-    let (mut is_unit, mut unstated) = (BTreeMap::new(), BTreeSet::<(&FabricName, DeviceIndex)>::new());
-    for found in inventory {
-        if matches!(found.event, Event::ServerRetired { .. }) {
-            for device in unstated.iter().filter(|(fabric, _)| **fabric == found.fabric) {
-                is_unit.entry(*device).or_insert(false);
-            }
-        }
+    let mut origins = BTreeMap::new();
+    for (found, retirements) in with_retirements(inventory) {
         for device in described(&found.event) {
-            match identity.is_of(device) {
-                Some(is_it) => {
-                    _ = is_unit
-                        .entry((&found.fabric, device.index))
-                        .or_insert(is_it && stated == Some(found.seq))
-                }
-                None => _ = unstated.insert((&found.fabric, device.index)),
+            if let Some(is_it) = identity.is_of(device) {
+                let origin = (is_it && stated == Some(found.seq)).then_some(retirements);
+                origins.entry((&found.fabric, device.index)).or_insert(origin);
             }
         }
     }
 
     let (mut servers, mut stays) = (BTreeMap::<_, Devices>::new(), BTreeMap::<_, Vec<_>>::new());
-    for Found { seq, fabric, event, .. } in inventory {
+    for (Found { seq, fabric, event, .. }, retirements) in with_retirements(inventory) {
         let devices = servers.entry(fabric).or_default();
         if matches!(event, Event::ServerRetired { .. }) {
             devices.values_mut().for_each(|device| (device.absent, device.gpu_id) = (true, None));
         }
-        for device in described(event) {
-            let former = devices.insert(device.index, device.clone());
-            let is_lost = former.is_some_and(|former| identity.is_of(&former).is_some()).then_some(false);
-            is_unit.extend(identity.is_of(device).or(is_lost).map(|is_it| ((fabric, device.index), is_it)));
-        }
-        let own = devices.values().filter(|device| is_unit.get(&(fabric, device.index)) == Some(&true));
+        devices.extend(described(event).iter().map(|device| (device.index, device.clone())));
+        let in_hindsight =
+            |device: &DeviceFacts| origins.get(&(fabric, device.index)) == Some(&Some(retirements));
+        let own =
+            devices.values().filter(|device| identity.is_of(device).unwrap_or_else(|| in_hindsight(device)));
         stays.entry(fabric.clone()).or_default().push((*seq, own.map(|own| spot(devices, own)).collect()));
     }
     stays
+}
+
+/// Each event, with how often the server of its fabric has been retired by then.
+fn with_retirements(inventory: &[Found]) -> impl Iterator<Item = (&Found, u32)> {
+    inventory.iter().scan(BTreeMap::new(), |counts, found| {
+        let count = counts.entry(&found.fabric).or_insert(0);
+        *count += u32::from(matches!(found.event, Event::ServerRetired { .. }));
+        Some((found, *count))
+    })
 }
 
 type Devices = BTreeMap<DeviceIndex, DeviceFacts>;

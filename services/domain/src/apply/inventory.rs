@@ -44,18 +44,21 @@ impl Fabric {
             && self.guids.get(&guid) == Some(&place)
         {
             self.guids.remove(&guid);
-            self.guid_origins.entry(guid).or_insert(place);
+            self.guid_origins.entry(guid).or_insert(None);
         }
+        let origin = (place, self.servers[ix].hardware.retirements);
         if let Some(uuid) = device.uuid.as_ref().filter(|_| self.servers[ix].hardware.is_arrival(device))
-            && let Some(former) = self.uuids.insert(uuid.clone(), place)
+            && self.uuids.insert(uuid.clone(), place).is_none()
+            && former.is_some_and(|former| former.uuid.is_none())
         {
-            self.uuid_origins.entry(uuid.clone()).or_insert(former);
+            self.uuid_origins.insert(uuid.clone(), origin);
         }
         if let Some(guid) =
             device.port_guid.filter(|guid| !device.absent && self.guids.get(guid) != Some(&place))
-            && let Some(former) = self.guids.insert(guid, place)
+            && self.guids.insert(guid, place).is_none()
+            && former.is_some_and(|former| former.port_guid.is_none())
         {
-            self.guid_origins.entry(guid).or_insert(former);
+            self.guid_origins.entry(guid).or_insert(Some(origin));
         }
         self.index_resources(&device.resources);
         if let Some(resource) = device.resource_name.as_ref().filter(|_| device.is_gpu())
@@ -80,16 +83,11 @@ impl Fabric {
         self.change_sights(ix, |server| server.sights.clear());
         self.change_hardware(at, ix, |hardware| {
             hardware.retired = true;
+            hardware.retirements += 1;
             hardware.facts = ServerFacts::default();
             for device in &mut hardware.devices {
                 (device.absent, device.gpu_id) = (true, None);
                 device.sources.clear();
-                if device.uuid.is_none() {
-                    hardware.retired_without_uuid.insert(device.index);
-                }
-                if device.port_guid.is_none() {
-                    hardware.retired_without_guid.insert(device.index);
-                }
             }
         });
     }

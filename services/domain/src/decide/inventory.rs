@@ -33,7 +33,8 @@ impl Draft<'_> {
             let name = known.map_or(&spec.name, |server| &server.name).clone();
             let hardware = known.map_or(&nothing, |server| &server.hardware);
             let facts = merge_facts(hardware.facts.clone(), source, spec);
-            let devices = merge_devices(&hardware.devices, source, spec);
+            let held = known.map(|server| server.others(None).drawn_on()).unwrap_or_default();
+            let devices = merge_devices(&hardware.devices, &held, source, spec);
             if facts.aliases != hardware.facts.aliases {
                 self.check_server_aliases(&name, &facts)?;
             }

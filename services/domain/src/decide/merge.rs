@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use gpuledger_schema::{
     Condition, DeviceFacts, DeviceIndex, DeviceSpec, DeviceWord, GpuId, Name, Resources, ServerFacts,
-    ServerSpec, ServerWord, same_vendor,
+    ServerSpec, ServerWord,
 };
-use itertools::Itertools;
 
-use crate::state::lineage;
+use super::identify::{Listed, flatten, identify};
+use crate::state::DeviceSet;
 
 pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSpec) -> ServerFacts {
     let index = facts.sources.iter().position(|word| word.source == *source).unwrap_or_else(|| {
@@ -32,15 +32,14 @@ pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSp
     facts
 }
 
-/// A listed device, with the place in the listing of the one above it.
-struct Listed<'a> {
-    spec: &'a DeviceSpec,
-    parent: Option<usize>,
-}
-
 /// The server's devices after this word. Each keeps its index, and new ones follow.
-pub(super) fn merge_devices(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
-    let mut devices = overlay(known, source, spec);
+pub(super) fn merge_devices(
+    known: &[DeviceFacts],
+    held: &DeviceSet,
+    source: &Name,
+    spec: &ServerSpec,
+) -> Vec<DeviceFacts> {
+    let mut devices = overlay(known, held, source, spec);
     // Where sources spell one product differently, the fuller name stands, or the bill would be split by spelling.
     let mut judged = HashMap::new();
     for (old, new) in known.iter().zip(&mut devices).filter(|(_, new)| new.sources.len() > 1) {
@@ -56,7 +55,7 @@ pub(super) fn merge_devices(known: &[DeviceFacts], source: &Name, spec: &ServerS
     devices
 }
 
-fn overlay(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
+fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
     let mut devices = known.to_vec();
     if spec.gpus.is_none() && spec.devices.is_none() {
         devices
@@ -74,7 +73,7 @@ fn overlay(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<Devic
         shorthand.map(|slot| DeviceSpec { gpu_id: Some(slot), ..DeviceSpec::default() }).collect();
     flatten(&shorthand, None, &mut listed);
 
-    let places: Vec<usize> = (identify(known, source, &listed).into_iter())
+    let places: Vec<usize> = (identify(known, held, source, &listed).into_iter())
         .map(|found| found.unwrap_or_else(|| add_blank(&mut devices)))
         .collect();
     let mut specs = vec![None; devices.len()];
@@ -101,121 +100,6 @@ fn overlay(known: &[DeviceFacts], source: &Name, spec: &ServerSpec) -> Vec<Devic
         devices[at].parent = parent.map(|above| devices[places[above]].index).or(kept);
     }
     devices
-}
-
-fn flatten<'a>(specs: &'a [DeviceSpec], parent: Option<usize>, listed: &mut Vec<Listed<'a>>) {
-    for spec in specs {
-        listed.push(Listed { spec, parent });
-        flatten(&spec.devices, Some(listed.len() - 1), listed);
-    }
-}
-
-/// Which known device each listed one is: by UUID, else slot, else name. Two different UUIDs never match.
-fn identify(known: &[DeviceFacts], source: &Name, listed: &[Listed]) -> Vec<Option<usize>> {
-    let (mut found, mut taken) = (vec![None; listed.len()], vec![false; known.len()]);
-    let mut pass = |candidate: &mut dyn FnMut(&Listed) -> Option<usize>| {
-        for (each, found) in listed.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
-            *found = candidate(each).filter(|&at| !taken[at] && may_be(&known[at], each.spec));
-            found.iter().for_each(|&at| taken[at] = true);
-        }
-    };
-    let by_uuid = index(known, |device| device.uuid.as_ref());
-    pass(&mut |Listed { spec, .. }| by_uuid.get(spec.uuid.as_ref()?).copied());
-    let by_slot = index(known, |device| device.gpu_id.as_ref());
-    pass(&mut |Listed { spec, .. }| {
-        by_slot.get(spec.gpu_id.as_ref()?).copied().filter(|&at| !other_vendor(known, at, spec))
-    });
-    let by_name = index(known, |device| Some(&device.name));
-    pass(&mut |each| {
-        by_name.get(each.spec.name.as_ref()?).copied().filter(|&at| !on_other_gpu(known, at, listed, each))
-    });
-    // Parts are often named after their GPU's slot, so a GPU that has moved or come back has its own under other names.
-    for (place, part) in listed.iter().enumerate() {
-        let Some(name) = part.spec.name.as_ref().filter(|_| found[place].is_none()) else { continue };
-        let Some((above, gpu)) =
-            gpu_above(listed, part).and_then(|above| Some((listed[above].spec, &known[found[above]?])))
-        else {
-            continue;
-        };
-        if by_name.contains_key(name) || above.gpu_id.is_some_and(|slot| gpu.gpu_id != Some(slot)) {
-            let is_like = |&at: &usize| {
-                !taken[at]
-                    && may_be(&known[at], part.spec)
-                    && part.spec.kind.as_ref().is_none_or(|kind| *kind == known[at].kind)
-                    && gpu_over(known, at).is_some_and(|own| own.index == gpu.index)
-            };
-            let unlikeness = |&at: &usize| {
-                (known[at].name.split('~').next() != Some(name), known[at].resources != part.spec.resources)
-            };
-            found[place] = (0..known.len()).filter(is_like).min_by_key(unlikeness);
-            found[place].iter().for_each(|&at| taken[at] = true);
-        }
-    }
-    // When a GPU is lost and the rest shift down, a source that only counts slots still means that GPU.
-    let ever_listed = |device: &DeviceFacts| {
-        device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
-    };
-    // Where one vendor's GPUs come or go, those of the others shift too.
-    let gpus = || known.iter().filter(|device| device.is_gpu());
-    let is_mixed = !gpus()
-        .map(|gpu| &gpu.resource_name)
-        .chain(listed.iter().map(|each| &each.spec.resource_name))
-        .flatten()
-        .all_equal();
-    for (Listed { spec, .. }, found) in listed.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
-        if let DeviceSpec { gpu_id: Some(_), uuid: None, name: None, .. } = spec {
-            let has_shifted = |gpu: &DeviceFacts| {
-                gpu.gpu_id.is_none() || (is_mixed && gpu.resource_name == spec.resource_name)
-            };
-            let shifted =
-                gpus().filter(|gpu| has_shifted(gpu) && ever_listed(gpu)).map(|gpu| usize::from(gpu.index));
-            *found = shifted
-                .filter(|&at| !taken[at] && may_be(&known[at], spec))
-                .find(|&at| !other_vendor(known, at, spec));
-            found.iter().for_each(|&at| taken[at] = true);
-        }
-    }
-    found
-}
-
-/// The parts of a replacement may have the names of the old GPU's, but are not those.
-fn on_other_gpu(known: &[DeviceFacts], at: usize, listed: &[Listed], part: &Listed) -> bool {
-    gpu_over(known, at)
-        .zip(gpu_above(listed, part))
-        .is_some_and(|(gpu, above)| !may_be(gpu, listed[above].spec))
-}
-
-/// The GPU of which a known device is a part.
-fn gpu_over(known: &[DeviceFacts], at: usize) -> Option<&DeviceFacts> {
-    lineage(known, known[at].index).skip(1).find(|above| above.is_gpu())
-}
-
-/// The place in the listing of the GPU of which a listed device is a part.
-fn gpu_above(listed: &[Listed], part: &Listed) -> Option<usize> {
-    std::iter::successors(part.parent, |&above| listed[above].parent)
-        .find(|&above| listed[above].spec.is_gpu())
-}
-
-/// The default name may be a mere guess, unless the server is known to have the listed one beside it.
-fn other_vendor(known: &[DeviceFacts], at: usize, spec: &DeviceSpec) -> bool {
-    let (Some(own), Some(given)) = (&known[at].resource_name, &spec.resource_name) else { return false };
-    !same_vendor(own, given)
-        && (*own != DeviceFacts::DEFAULT_RESOURCE_NAME
-            || known.iter().any(|device| device.resource_name == spec.resource_name))
-}
-
-fn index<'a, K: Eq + std::hash::Hash>(
-    devices: &'a [DeviceFacts],
-    key: impl Fn(&'a DeviceFacts) -> Option<&'a K>,
-) -> HashMap<&'a K, usize> {
-    devices.iter().enumerate().filter_map(|(at, device)| Some((key(device)?, at))).collect()
-}
-
-/// A GPU stays a GPU, since its holds and its history are a GPU's.
-fn may_be(device: &DeviceFacts, spec: &DeviceSpec) -> bool {
-    let other_uuid = device.uuid.is_some() && spec.uuid.is_some() && device.uuid != spec.uuid;
-    let other_kind = device.is_gpu() && spec.kind.as_ref().is_some_and(|kind| *kind != DeviceFacts::GPU);
-    !other_uuid && !other_kind
 }
 
 /// Stands for the name and the kind of a new device until it has its own.

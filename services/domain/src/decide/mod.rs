@@ -5,6 +5,7 @@ mod arrivals;
 mod findings;
 mod grant;
 mod hardware;
+mod identify;
 mod inventory;
 mod listing;
 mod merge;

@@ -15,6 +15,9 @@ use crate::fit;
 /// A device anywhere in the fabric.
 pub(crate) type Place = (ServerIx, DeviceIndex);
 
+/// A device, and how often its server had been retired when something was stated of it.
+pub(crate) type Origin = (Place, u32);
+
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Fabric {
     pub name: FabricName,
@@ -28,9 +31,10 @@ pub(crate) struct Fabric {
     pub devices: usize,
     pub uuids: Lookup<Name, Place>,
     pub guids: Lookup<Guid, Place>,
-    /// Where those that have moved were first stated.
-    pub uuid_origins: Lookup<Name, Place>,
-    pub guid_origins: Lookup<Guid, Place>,
+    /// For those that were first stated for a device which was already known without one. A GUID that is no longer in
+    /// `guids` is here too, so that it is not taken for new.
+    pub uuid_origins: Lookup<Name, Origin>,
+    pub guid_origins: Lookup<Guid, Option<Origin>>,
     /// Every resource that inventory has named, and whether it means whole GPUs.
     pub resources: Map<Name, bool>,
     pub room: fit::Index,

@@ -16,9 +16,8 @@ pub(crate) struct Hardware {
     /// By their `index`.
     pub devices: Vec<DeviceFacts>,
     pub retired: bool,
-    /// The devices that had no UUID, and no GUID, at a retirement. What is stated after it may be another machine's.
-    pub retired_without_uuid: DeviceSet,
-    pub retired_without_guid: DeviceSet,
+    /// After each, the same name may be another machine.
+    pub retirements: u32,
     pub server_quarantined: bool,
     /// The devices that an operator named.
     pub quarantines: DeviceSet,

@@ -2,8 +2,6 @@
 
 use std::ops::Bound;
 
-use std::hash::Hash;
-
 use gpuledger_schema::{
     DeviceFacts, DeviceIndex, DeviceView, FabricView, Page, Plane, PortView, Query, Refusal, ServerView,
     ShareView, SlotView, UnitState, Withholding, bad_cursor,
@@ -11,9 +9,9 @@ use gpuledger_schema::{
 use itertools::{Either, Itertools};
 
 use super::{Reader, after, parse_cursor, parse_state};
-use crate::collections::Lookup;
+
 use crate::gate::Gate;
-use crate::state::{DeviceSet, Fabric, Hardware, Holding, Lot, Place, Server, Tenant};
+use crate::state::{DeviceSet, Fabric, Holding, Lot, Origin, Place, Server, Tenant};
 
 /// A server with what is needed to tell the state of each of its devices.
 struct Survey<'a> {
@@ -199,22 +197,22 @@ impl<'a> Reader<'a> {
 
     pub fn devices(&self, query: &Query) -> Result<Page<DeviceView>, Refusal> {
         let place = query.uuid.as_ref().map(|uuid| {
-            self.locate(
-                uuid,
-                |fabric| [&fabric.uuids, &fabric.uuid_origins],
-                |then, now| then.uuid.is_none() && !now.retired_without_uuid.contains(then.index),
-            )
+            self.fabric
+                .uuids
+                .get(uuid)
+                .copied()
+                .or_else(|| self.in_hindsight(|present| present.uuid_origins.get(uuid)))
         });
         self.units(query, place, &[None], |survey, device, _| self.device_view(survey, device))
     }
 
     pub fn ports(&self, query: &Query) -> Result<Page<PortView>, Refusal> {
         let place = query.guid.map(|guid| {
-            self.locate(
-                &guid,
-                |fabric| [&fabric.guids, &fabric.guid_origins],
-                |then, now| then.port_guid.is_none() && !now.retired_without_guid.contains(then.index),
-            )
+            self.fabric
+                .guids
+                .get(&guid)
+                .copied()
+                .or_else(|| self.in_hindsight(|present| present.guid_origins.get(&guid)?.as_ref()))
         });
         let planes = self
             .fabric
@@ -229,24 +227,13 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Where a UUID or GUID is. In the past, a device that had none yet is taken to have the one that was first
-    /// stated for it later.
-    fn locate<K: Eq + Hash>(
-        &self,
-        key: &K,
-        places: fn(&Fabric) -> [&Lookup<K, Place>; 2],
-        is_yet_to_be_stated: fn(&DeviceFacts, &Hardware) -> bool,
-    ) -> Option<Place> {
-        let [then, _] = places(self.fabric);
-        then.get(key).copied().or_else(|| {
-            let present = self.present?;
-            let [now, origins] = places(present);
-            let &(server, device) = origins.get(key).or(now.get(key))?;
-            let later = &present.servers[server];
-            let server = self.fabric.servers.find(&later.name)?;
-            is_yet_to_be_stated(server.hardware.devices.get(usize::from(device))?, &later.hardware)
-                .then_some((server.ix, device))
-        })
+    /// In the past, a device that had no UUID or GUID yet is taken to have the one that was first stated for it later.
+    fn in_hindsight(&self, origin: impl FnOnce(&Fabric) -> Option<&Origin>) -> Option<Place> {
+        let present = self.present?;
+        let &((server, device), retirements) = origin(present)?;
+        let Server { ix, hardware, .. } = self.fabric.servers.find(&present.servers[server].name)?;
+        let is_same_machine = !hardware.retired && hardware.retirements == retirements;
+        (is_same_machine && usize::from(device) < hardware.devices.len()).then_some((*ix, device))
     }
 
     /// A page of devices or, with planes, of their ports. `place` narrows it to one device, or to none.

@@ -144,7 +144,7 @@ fn it_stays_held_when_its_gpu_comes_back_or_changes_slots() {
             {}
             {}
             allocate {{tenant: b, want: {{resources: {{mig: 1}}}}}} => NO_FIT
-            devices {{tenant: a}} => [{{uuid: U1}}, {{name: m1}}, {{uuid: U2}}, {{name: m2}}]
+            devices {{tenant: a}} => [{{uuid: U1}}, {{uuid: U2}}, {{name: m1}}, {{name: m2}}]
             ",
             sliced(first, second),
             sliced("U1", "U2"),
@@ -160,4 +160,54 @@ fn sliced(first: &str, second: &str) -> String {
         )
     };
     format!("list {{name: s1, devices: [{}, {}]}}", gpu(1, first), gpu(2, second))
+}
+
+/// With `a` on U1's part, and no other GPU in sight, these must leave `b` nothing.
+#[test]
+fn a_held_part_under_a_new_name_is_not_granted_again() {
+    let part =
+        |name: &str, resource: &str| format!("{{name: {name}, kind: mig, resources: {{{resource}: 1}}}}");
+    let list = |slot: u32, parts: &[String]| {
+        format!("list {{name: s1, devices: [{{gpuId: {slot}, uuid: U1, devices: [{}]}}]}}", parts.join(", "))
+    };
+    let (m1, m3) = (part("m1", "mig"), part("m3", "mig"));
+    let stories = [
+        // An older part of the same sort is long gone.
+        (
+            list(1, &[m1.clone(), part("old", "mig")]) + "\n" + &list(1, std::slice::from_ref(&m1)),
+            vec![m3.clone()],
+        ),
+        // Another source sees the move first.
+        ("list {source: cmdb, name: s1, devices: [{gpuId: 3, uuid: U1}]}".into(), vec![m3.clone()]),
+        // The GPU has gained a part of another sort.
+        (String::new(), vec![part("x3", "big"), m3.clone()]),
+        // The GPU has lost a free part of the same sort.
+        (list(1, &[m1, part("spare", "mig")]), vec![m3]),
+    ];
+    for (before, parts) in stories {
+        check(&format!(
+            "
+            allocate {{tenant: a, want: {{resources: {{mig: 1}}}}}} => {{holds: [{{device: m1}}]}}
+            {before}
+            {}
+            allocate {{tenant: b, want: {{resources: {{mig: 1}}}}}} => NO_FIT
+            allocations => [{{holds: [{{device: m3}}]}}]
+            ",
+            list(3, &parts),
+        ));
+    }
+}
+
+#[test]
+fn parts_that_are_numbered_across_the_server_keep_their_order_when_their_gpu_moves() {
+    check(
+        "
+        allocate {tenant: a, want: {resources: {mig: 1}}} => {holds: [{device: m1}]}
+        list {name: s1, devices: [{gpuId: 1, uuid: U1, devices: [{name: m1, kind: mig, resources: {mig: 1}},
+          | {name: m2, kind: mig, resources: {mig: 1}}]}]}
+        list {name: s1, devices: [{gpuId: 2, uuid: U1, devices: [{name: m0, kind: mig, resources: {mig: 1}},
+          | {name: m1, kind: mig, resources: {mig: 1}}]}]}
+        allocations => [{holds: [{device: m0}]}]
+    ",
+    );
 }
