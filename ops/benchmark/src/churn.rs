@@ -125,6 +125,7 @@ async fn measure(via: Via, clients: usize, batch: usize, duration: Duration) -> 
     let ledger = Server::ledger(nats.as_ref()).await?;
     stock(&ledger).await?;
     if let Some(nats) = &nats {
+        wait_for_events(&ledger, nats).await?;
         let client = async_nats::connect(nats.address.to_string()).await?;
         let run = if via == Via::NatsQueue {
             queue(&client, clients, duration).await?

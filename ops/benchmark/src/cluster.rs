@@ -30,6 +30,7 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
         let cluster = Cluster::start().await?;
         let [leader, follower] = cluster.roles().await?;
         churn::stock(leader).await?;
+        churn::wait_for_events(leader, &cluster.nats[0]).await?;
         let mut clients = churn::http_clients(leader, BATCH_CLIENTS, BATCH).await?;
         for (node, runs) in [leader, follower].into_iter().zip(&mut runs[1..]) {
             for (_, connection) in &mut clients {

@@ -37,11 +37,22 @@ impl Connection {
 
     /// The body of a reply that reports success.
     pub(crate) async fn request(&mut self, method: &str, path: &str, body: &[u8]) -> Result<&[u8]> {
+        self.request_with(method, path, "", body).await
+    }
+
+    /// Each of the `headers` ends its own line.
+    pub(crate) async fn request_with(
+        &mut self,
+        method: &str,
+        path: &str,
+        headers: &str,
+        body: &[u8],
+    ) -> Result<&[u8]> {
         let Self { stream, buffer } = self;
         buffer.clear();
         write!(
             buffer,
-            "{method} {path} HTTP/1.1\r\nhost: bench\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {}\r\n\r\n",
+            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}authorization: Bearer {TOKEN}\r\ncontent-length: {}\r\n\r\n",
             body.len()
         )?;
         buffer.extend_from_slice(body);

@@ -12,7 +12,7 @@ use crate::job::Job;
 /// About a thousand commands.
 const FLOOD_BYTES: usize = 512 << 10;
 /// A flood comes in waves, and is over once none has come for this long.
-const EBB: Duration = Duration::from_millis(100);
+const EBB: Duration = Duration::from_millis(300);
 /// A caller that sends one command after another is back within this time, and waking a thread would take a
 /// good part of it.
 const LINGER: Duration = Duration::from_micros(100);

@@ -20,6 +20,8 @@ use crate::node::Node;
 const TURN: Duration = Duration::from_millis(2);
 /// A group takes no more once deciding it has taken this long.
 const GROUP: Duration = Duration::from_millis(4);
+/// Unless the group before it is still being committed, which in a cluster may take far longer than a sync.
+const GROUP_BEHIND_COMMIT: Duration = Duration::from_millis(32);
 /// Fewer commands take less time to decide than waking a thread for them does, so they wait for the sync in
 /// progress, and the writer commits them itself.
 const FEW_STEPS: usize = 128;
@@ -57,7 +59,7 @@ pub(crate) fn run(node: &Node, ids: &mut Ids, log: &mut dyn Append) -> Result<()
                 writer.decider.settle(ids);
                 syncing = false;
             }
-            writer.decide(ids)?;
+            writer.decide(ids, syncing)?;
             if !syncing && writer.decider.has_group() {
                 syncing = writer.steps >= FEW_STEPS || !writer.jobs.is_empty();
                 let group = writer.close_group();
@@ -91,14 +93,15 @@ impl Writer {
         self.jobs.is_empty() && !self.decider.has_group()
     }
 
-    fn is_full(&self) -> bool {
+    fn is_full(&self, syncing: bool) -> bool {
+        let most = if syncing { GROUP_BEHIND_COMMIT } else { GROUP };
         let is_heavy = |job: &Job| job.bytes / job.steps().max(1) >= HEAVY_STEP_BYTES;
-        self.decider.has_group() && (self.spent >= GROUP || self.jobs.front().is_some_and(is_heavy))
+        self.decider.has_group() && (self.spent >= most || self.jobs.front().is_some_and(is_heavy))
     }
 
     /// How many steps are worth waking for, and how long to sleep at most.
     fn sleep(&self, syncing: bool) -> (usize, Duration) {
-        if syncing && self.is_full() {
+        if syncing && self.is_full(syncing) {
             (usize::MAX, LONGEST_SLEEP)
         } else if !self.jobs.is_empty() {
             (0, Duration::ZERO)
@@ -111,8 +114,8 @@ impl Writer {
     }
 
     /// Runs the timers that are due, then serves the jobs in turn until the group is full.
-    fn decide(&mut self, ids: &mut Ids) -> Result<(), Halt> {
-        if self.is_full() {
+    fn decide(&mut self, ids: &mut Ids, syncing: bool) -> Result<(), Halt> {
+        if self.is_full(syncing) {
             return Ok(());
         }
         let (started, before) = (Instant::now(), self.spent);
@@ -120,7 +123,7 @@ impl Writer {
 
         self.spent = before + started.elapsed();
         while on_time
-            && !self.is_full()
+            && !self.is_full(syncing)
             && let Some(job) = self.jobs.pop_front()
         {
             let (bytes, steps, turn_ends) = (job.bytes, job.steps(), started + (self.spent - before) + TURN);
@@ -131,6 +134,10 @@ impl Writer {
             match unfinished {
                 Some(job) => self.jobs.push_back(job),
                 None => self.freed_bytes += bytes,
+            }
+            // The commit may have ended meanwhile.
+            if self.is_full(false) {
+                break;
             }
         }
         if !self.decider.has_group() {

@@ -261,6 +261,10 @@ fn options() -> Options {
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_track_and_verify_wals_in_manifest(true);
     options.set_compression_type(DBCompressionType::Lz4);
+    // In a table, a large record would be unpacked by every seek that passes its block.
+    options.set_enable_blob_files(true);
+    options.set_min_blob_size(LARGE_RECORD_BYTES as u64);
+    options.set_blob_compression_type(DBCompressionType::Lz4);
     // A start reads back what the buffer held, so its size bounds that time as well as memory.
     options.set_write_buffer_size(32 << 20);
     options.set_max_write_buffer_number(3);

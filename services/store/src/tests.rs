@@ -163,6 +163,28 @@ fn a_damaged_tail_is_never_a_shorter_log() {
 }
 
 #[test]
+fn a_large_record_has_a_file_of_its_own_whose_damage_names_it() {
+    let damages: [fn(&Path); 2] =
+        [|blob| edit(blob, |bytes| bytes[100] ^= 1), |blob| fs::remove_file(blob).unwrap()];
+    for damage in damages {
+        let folder = tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        grow(&store, &[1, 1, 40_000, 1]);
+        store.db.flush().unwrap();
+        assert!(store.after(Head::default()).all(|record| record.is_ok()));
+        drop(store);
+        damage(&file_ending(&folder.path().join("log"), "blob"));
+        let read = Store::read(folder.path())
+            .and_then(|store| store.after(Head::default()).try_for_each(|it| it.map(drop)));
+        let message = failure(read);
+        assert!(
+            message.contains("record 3, after seq 2") || message.contains("had reached record 4"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
 fn a_folder_is_refused_when_locked_newer_or_taken() {
     let folder = tempdir().unwrap();
     let path = folder.path();

@@ -2,6 +2,7 @@
 
 mod fleet;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Stdio;
@@ -23,6 +24,8 @@ use crate::table::{self, quantile};
 const SAMPLES: usize = 5;
 /// A step that has used this up is not repeated, unless later steps build on its samples.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Fields of replies that later steps need.
+const REMEMBERED: [(&str, &str); 2] = [("$REFRESH", "/refresh_token"), ("$OPERATION", "/data/operationId")];
 /// A wait is only worth printing from here on.
 const NOTABLE_WAIT: Duration = Duration::from_millis(10);
 
@@ -38,7 +41,8 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
         fleet.stock(&mut http).await?;
         fleet.write_files(folder.path())?;
         let (nats, folder) = (Server::nats(&[]).await?, folder.path());
-        let mut bench = Bench { fleet, ledger, nats, folder, http, allocations: Vec::new() };
+        let mut bench =
+            Bench { fleet, ledger, nats, folder, http, allocations: Vec::new(), fields: BTreeMap::new() };
         let (mut column, mut peak) = (Vec::new(), 0);
         for (name, step) in &steps {
             let cell = bench.time(step).await.unwrap_or_else(|error| format!("failed: {error:.120}"));
@@ -67,6 +71,8 @@ struct Bench<'a> {
     http: Connection,
     /// The first that were granted, one for each sample.
     allocations: Vec<String>,
+    /// The latest value of each of `REMEMBERED`.
+    fields: BTreeMap<&'static str, String>,
 }
 
 impl Bench<'_> {
@@ -140,12 +146,16 @@ impl Bench<'_> {
             ("$FREE", self.fleet.free_server(sample)),
             ("$SPARE", self.fleet.free_server(SAMPLES + sample)),
             ("$LAST", self.fleet.free_server(2 * SAMPLES + sample)),
+            ("$UNUSED", self.fleet.free_server(3 * SAMPLES + sample)),
             ("$ALLOCATION", self.allocations.get(sample).cloned().unwrap_or_default()),
             ("$URL", format!("http://{}", self.ledger.address)),
             ("$TOKEN", TOKEN.into()),
             ("$SOURCE", ["fm", "agent", "dcgm", "ufm", "slurm"][sample].into()),
         ];
-        Ok(names.iter().fold(step, |step, (name, value)| step.replace(name, value)))
+        Ok(names
+            .into_iter()
+            .chain(self.fields.clone())
+            .fold(step, |step, (name, value)| step.replace(name, &value)))
     }
 
     /// How long the step took or, for a batch, each repetition in it.
@@ -175,8 +185,10 @@ impl Bench<'_> {
                 body.strip_prefix('@').map_or(Ok(body.into()), |file| fs::read(self.folder.join(file)))?,
             )
         };
+        let (method, headers) =
+            if method == "ASYNC" { ("POST", "prefer: respond-async\r\n") } else { (method, "") };
         let sent = Instant::now();
-        let reply = self.http.request(method, path, &body).await?;
+        let reply = self.http.request_with(method, path, headers, &body).await?;
         let time = sent.elapsed() / repeats.unwrap_or(1);
         if path == "/v1/commands" {
             let reply: Value = serde_json::from_slice(reply)?;
@@ -188,6 +200,13 @@ impl Bench<'_> {
                 refused.map(|problem| &problem["detail"]).into_iter().format("")
             );
             self.allocations.extend(reply[0]["allocation"].as_str().map(str::to_owned));
+        } else if method == "POST" {
+            let reply: Value = serde_json::from_slice(reply)?;
+            self.fields.extend(
+                REMEMBERED
+                    .into_iter()
+                    .filter_map(|(name, at)| Some((name, reply.pointer(at)?.as_str()?.into()))),
+            );
         }
         Ok(time)
     }
