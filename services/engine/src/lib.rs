@@ -53,7 +53,7 @@ pub struct Config {
 
 impl Config {
     pub const DISK_RESERVE: u64 = 512 << 20;
-    const SNAPSHOT_BYTES: u64 = 48 << 20;
+    const SNAPSHOT_BYTES: u64 = 24 << 20;
 
     pub fn new(data: impl Into<PathBuf>) -> Self {
         Self {
