@@ -174,6 +174,7 @@ fn what_is_stated_after_a_retirement_reaches_back_to_it_and_no_further() {
     let found = |query: String| ledger.list(&format!("/v1/fabrics/east/{query}")).len();
     assert_eq!([&before, &after].map(|at| found(format!("devices?uuid=GPU-x&at={at}"))), [0, 1]);
     assert_eq!(["0x1", "0x2"].map(|guid| found(format!("ports?guid={guid}&at={before}"))), [1, 0]);
+    assert_eq!(["0x1", "0x2"].map(|guid| found(format!("ports?guid={guid}&at={after}"))), [0, 1]);
     let history = ledger.list("/v1/events?uuid=GPU-x");
     let tenants: Vec<_> = history.iter().filter_map(|event| event["tenant"].as_str()).collect();
     assert_eq!(tenants, ["acme"]);

@@ -47,18 +47,21 @@ impl Fabric {
             self.guid_origins.entry(guid).or_insert(None);
         }
         let origin = (place, self.servers[ix].hardware.retirements);
-        if let Some(uuid) = device.uuid.as_ref().filter(|_| self.servers[ix].hardware.is_arrival(device))
-            && self.uuids.insert(uuid.clone(), place).is_none()
-            && former.is_some_and(|former| former.uuid.is_none())
-        {
-            self.uuid_origins.insert(uuid.clone(), origin);
+        if let Some(uuid) = &device.uuid {
+            if former.is_some_and(|former| former.uuid.is_none()) && self.uuids.get(uuid).is_none() {
+                self.uuid_origins.entry(uuid.clone()).or_insert(origin);
+            }
+            if self.servers[ix].hardware.is_arrival(device) {
+                self.uuids.insert(uuid.clone(), place);
+            }
         }
-        if let Some(guid) =
-            device.port_guid.filter(|guid| !device.absent && self.guids.get(guid) != Some(&place))
-            && self.guids.insert(guid, place).is_none()
-            && former.is_some_and(|former| former.port_guid.is_none())
-        {
-            self.guid_origins.entry(guid).or_insert(Some(origin));
+        if let Some(guid) = device.port_guid.filter(|guid| self.guids.get(guid) != Some(&place)) {
+            if former.is_some_and(|former| former.port_guid.is_none()) && self.guids.get(&guid).is_none() {
+                self.guid_origins.entry(guid).or_insert(Some(origin));
+            }
+            if !device.absent {
+                self.guids.insert(guid, place);
+            }
         }
         self.index_resources(&device.resources);
         if let Some(resource) = device.resource_name.as_ref().filter(|_| device.is_gpu())

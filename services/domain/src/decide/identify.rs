@@ -158,27 +158,42 @@ impl Pairs<'_> {
         let (known, listed) = (self.known, self.listed);
         for (mut places, own) in self.loose_parts().into_values() {
             while let Some(spec) = places.first().map(|&place| listed[place].spec) {
-                let alike = places
+                let mut alike = places
                     .extract_if(.., |&mut place| {
                         let other = listed[place].spec;
                         (&other.kind, &other.resources, &other.uuid)
                             == (&spec.kind, &spec.resources, &spec.uuid)
                     })
                     .collect_vec();
-                let is_like = |&at: &usize| {
-                    self.is_open(at, spec)
-                        && self.was_ever_listed(at)
-                        && spec.kind.as_ref().is_none_or(|kind| *kind == known[at].kind)
-                        && (spec.resources.is_empty() || spec.resources == known[at].resources)
+                let is_open = |&at: &usize| {
+                    self.is_open(at, spec) && self.was_ever_listed(at) && is_like(&known[at], spec)
                 };
                 let unlikelihood =
                     |&at: &usize| (known[at].absent, !held.contains(known[at].index), Reverse(at));
-                let likeliest =
-                    own.iter().copied().filter(is_like).k_smallest_by_key(alike.len(), unlikelihood).sorted();
+                let likeliest = own
+                    .iter()
+                    .copied()
+                    .filter(is_open)
+                    .k_smallest_by_key(alike.len(), unlikelihood)
+                    .sorted_by_key(|&at| rank(&known[at].name));
+                alike.sort_by_key(|&place| listed[place].spec.name.as_ref().map(rank));
                 alike.into_iter().zip(likeliest).for_each(|(place, at)| self.pair(place, at));
             }
         }
     }
+}
+
+/// A listing may leave out what is known of a part, but not all of it.
+fn is_like(part: &DeviceFacts, spec: &DeviceSpec) -> bool {
+    (spec.kind.is_some() || !spec.resources.is_empty())
+        && spec.kind.as_ref().is_none_or(|kind| *kind == part.kind)
+        && spec.resources.iter().all(|(name, amount)| part.resources.get(name).unwrap_or(&0) == amount)
+}
+
+/// Puts `m9` before `m10`, whatever was appended to keep a name unique.
+fn rank(name: &Name) -> (usize, &str) {
+    let stem = name.split_once('~').map_or(name.as_str(), |(stem, _)| stem);
+    (stem.len(), stem)
 }
 
 /// The GPU of which a known device is a part.

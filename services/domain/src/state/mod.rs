@@ -52,7 +52,7 @@ pub(crate) struct Token {
 
 impl State {
     /// Changes whenever the state's encoding or what `apply` makes of a log does, which makes older snapshots unusable.
-    pub const SNAPSHOT_VERSION: u32 = 5;
+    pub const SNAPSHOT_VERSION: u32 = 6;
 
     /// The position of the last event.
     pub fn seq(&self) -> Seq {

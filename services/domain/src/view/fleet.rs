@@ -197,22 +197,21 @@ impl<'a> Reader<'a> {
 
     pub fn devices(&self, query: &Query) -> Result<Page<DeviceView>, Refusal> {
         let place = query.uuid.as_ref().map(|uuid| {
-            self.fabric
-                .uuids
-                .get(uuid)
-                .copied()
-                .or_else(|| self.in_hindsight(|present| present.uuid_origins.get(uuid)))
+            self.fabric.uuids.get(uuid).copied().or_else(|| {
+                self.in_hindsight(|present| present.uuid_origins.get(uuid), |device| device.uuid.is_none())
+            })
         });
         self.units(query, place, &[None], |survey, device, _| self.device_view(survey, device))
     }
 
     pub fn ports(&self, query: &Query) -> Result<Page<PortView>, Refusal> {
         let place = query.guid.map(|guid| {
-            self.fabric
-                .guids
-                .get(&guid)
-                .copied()
-                .or_else(|| self.in_hindsight(|present| present.guid_origins.get(&guid)?.as_ref()))
+            self.fabric.guids.get(&guid).copied().or_else(|| {
+                self.in_hindsight(
+                    |present| present.guid_origins.get(&guid)?.as_ref(),
+                    |device| device.port_guid.is_none(),
+                )
+            })
         });
         let planes = self
             .fabric
@@ -228,12 +227,16 @@ impl<'a> Reader<'a> {
     }
 
     /// In the past, a device that had no UUID or GUID yet is taken to have the one that was first stated for it later.
-    fn in_hindsight(&self, origin: impl FnOnce(&Fabric) -> Option<&Origin>) -> Option<Place> {
+    fn in_hindsight(
+        &self,
+        origin: impl FnOnce(&Fabric) -> Option<&Origin>,
+        has_none: fn(&DeviceFacts) -> bool,
+    ) -> Option<Place> {
         let present = self.present?;
         let &((server, device), retirements) = origin(present)?;
         let Server { ix, hardware, .. } = self.fabric.servers.find(&present.servers[server].name)?;
         let is_same_machine = !hardware.retired && hardware.retirements == retirements;
-        (is_same_machine && usize::from(device) < hardware.devices.len()).then_some((*ix, device))
+        (is_same_machine && has_none(hardware.devices.get(usize::from(device))?)).then_some((*ix, device))
     }
 
     /// A page of devices or, with planes, of their ports. `place` narrows it to one device, or to none.

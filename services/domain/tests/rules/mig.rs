@@ -181,6 +181,8 @@ fn a_held_part_under_a_new_name_is_not_granted_again() {
         ("list {source: cmdb, name: s1, devices: [{gpuId: 3, uuid: U1}]}".into(), vec![m3.clone()]),
         // The GPU has gained a part of another sort.
         (String::new(), vec![part("x3", "big"), m3.clone()]),
+        // A listing has given it a resource that the next leaves out.
+        (list(1, &[part("m1", "memory")]), vec![m3.clone()]),
         // The GPU has lost a free part of the same sort.
         (list(1, &[m1, part("spare", "mig")]), vec![m3]),
     ];
@@ -199,14 +201,25 @@ fn a_held_part_under_a_new_name_is_not_granted_again() {
 }
 
 #[test]
+fn a_part_of_which_nothing_is_said_does_not_revive_a_lost_one() {
+    check(
+        "
+        list {name: s1, devices: [{gpuId: 1, uuid: U1}]}
+        list {name: s1, devices: [{gpuId: 1, uuid: U1, devices: [{name: nic0}]}]}
+        allocate {tenant: a, want: {resources: {mig: 1}}} => NO_FIT
+    ",
+    );
+}
+
+#[test]
 fn parts_that_are_numbered_across_the_server_keep_their_order_when_their_gpu_moves() {
     check(
         "
         allocate {tenant: a, want: {resources: {mig: 1}}} => {holds: [{device: m1}]}
         list {name: s1, devices: [{gpuId: 1, uuid: U1, devices: [{name: m1, kind: mig, resources: {mig: 1}},
           | {name: m2, kind: mig, resources: {mig: 1}}]}]}
-        list {name: s1, devices: [{gpuId: 2, uuid: U1, devices: [{name: m0, kind: mig, resources: {mig: 1}},
-          | {name: m1, kind: mig, resources: {mig: 1}}]}]}
+        list {name: s1, devices: [{gpuId: 2, uuid: U1, devices: [{name: m1, kind: mig, resources: {mig: 1}},
+          | {name: m0, kind: mig, resources: {mig: 1}}]}]}
         allocations => [{holds: [{device: m0}]}]
     ",
     );
