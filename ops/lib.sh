@@ -78,7 +78,7 @@ prepare_build() {
 
 # What the console's checks need. Building and running it need none of this.
 prepare_console() {
-  { has node && has npm; } || install_packages nodejs npm
+  has npm || fail "install Node.js 26 from https://nodejs.org, then run this again"
   has "${CHROMIUM:-chromium}" || install_packages chromium fonts-dejavu-core
   local console=services/server/console
   [[ $console/node_modules/.package-lock.json -nt $console/package-lock.json ]] ||

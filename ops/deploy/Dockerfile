@@ -1,7 +1,7 @@
 # From the root of the checkout: docker build -f ops/deploy/Dockerfile -t gpuledger .
 # hadolint global ignore=DL3008
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 RUN apt-get update \
  && apt-get install -y --no-install-recommends libclang-dev \
  && rm -rf /var/lib/apt/lists/*
