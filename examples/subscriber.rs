@@ -52,7 +52,7 @@ pub(crate) async fn follow(nats: async_nats::Client, fabric: &str, program: &str
 }
 
 fn steps(event: &Event) -> Vec<Vec<String>> {
-    let tenant = event.tenant().map(ToString::to_string).unwrap_or_default();
+    let tenant = event.tenant().map_or_default(ToString::to_string);
     let step = |verb: &str, rest: &[String]| [&[verb.to_owned(), tenant.clone()], rest].concat();
     let ports =
         event.holds().iter().filter(|hold| hold.plane == Some(Plane::Infiniband) && !hold.gpu_ids.is_empty());

@@ -98,7 +98,7 @@ impl Process {
 }
 
 fn read(file: &NamedTempFile) -> String {
-    String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned()
+    String::from_utf8_lossy_owned(std::fs::read(file).unwrap())
 }
 
 impl Drop for Process {

@@ -83,7 +83,7 @@ pub(crate) async fn compare(options: &Options) -> Result<()> {
         let redis = redis.and_then(|redis| quantile(&rates(&runs[redis]), 0.5)).filter(|_| via != Via::Redis);
         let latency = |fraction| {
             let of_each_run = own.iter().filter_map(|run| quantile(&run.latencies, fraction)).collect_vec();
-            quantile(&of_each_run, 0.5).map(table::time).unwrap_or_default()
+            quantile(&of_each_run, 0.5).map_or_default(table::time)
         };
         let (range, ratio) = (
             [low, high].map(table::count).join(" to "),
@@ -99,8 +99,7 @@ pub(crate) async fn compare(options: &Options) -> Result<()> {
             latency(0.99),
             quantile(&own.iter().filter_map(|run| run.published_per_second).collect_vec(), 0.5)
                 .map(|rate| {
-                    table::count(rate)
-                        + &redis.map(|redis| format!(" ({:.2}x)", rate / redis)).unwrap_or_default()
+                    table::count(rate) + &redis.map_or_default(|redis| format!(" ({:.2}x)", rate / redis))
                 })
                 .unwrap_or_default(),
         ]);

@@ -69,7 +69,7 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
     }
     table::header("Failover", &["The leader gets", "Until a command is answered"]);
     for ((name, _), gaps) in FAULTS.iter().zip(&gaps) {
-        table::row([name.to_string(), quantile(gaps, 1.0).map(table::time).unwrap_or_default()]);
+        table::row([name.to_string(), quantile(gaps, 1.0).map_or_default(table::time)]);
     }
     Ok(())
 }

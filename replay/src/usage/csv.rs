@@ -12,7 +12,7 @@ pub fn usage_csv(rows: &[UsageView], group_by: Option<GroupBy>) -> Vec<u8> {
         ("tenant", |row| text(&row.tenant)),
         ("tenantId", |row| row.tenant_id.iter().join("")),
         ("allocation", |row| row.allocation.iter().join("")),
-        ("model", |row| row.model.as_deref().map(text).unwrap_or_default()),
+        ("model", |row| row.model.as_deref().map_or_default(text)),
         ("gpuHours", |row| row.gpu_hours.to_string()),
         ("unhealthyGpuHours", |row| row.unhealthy_gpu_hours.to_string()),
         ("leakedGpuHours", |row| row.leaked_gpu_hours.to_string()),

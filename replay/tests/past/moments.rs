@@ -61,9 +61,9 @@ fn verify_names_a_snapshot_or_a_live_state_that_the_log_does_not_give() {
     let (world, other) = (World::new(0), World::new(1));
     let (store, wrong) = (world.open().1.ledger().store().clone(), other.steps[50].state.clone());
     let checked = verify(&store, Some(wrong.clone()), None, |_| Continue(()));
-    assert!(matches!(checked, Err(Error::Diverged { seq, .. }) if seq == wrong.seq()), "{checked:?}");
+    std::assert_matches!(checked, Err(Error::Diverged { seq, .. }) if seq == wrong.seq());
 
     store.snapshots().save(&store.head_at(7).unwrap(), State::SNAPSHOT_VERSION, &wrong).unwrap();
     let checked = verify(&store, None, None, |_| Continue(()));
-    assert!(matches!(checked, Err(Error::Diverged { number: 7, .. })), "{checked:?}");
+    std::assert_matches!(checked, Err(Error::Diverged { number: 7, .. }));
 }

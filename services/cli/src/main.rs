@@ -147,7 +147,7 @@ mod tests {
             if command.has_subcommands() {
                 return command.get_subcommands().for_each(check);
             }
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let help = command.get_after_help().map_or_default(ToString::to_string);
             assert!(help.contains("Example"), "{command} has no example");
             for example in help.replace("\\\n", "").lines().filter(|line| line.starts_with("  gpuledger ")) {
                 let words = shlex::split(example).unwrap();

@@ -1,6 +1,5 @@
 //! Usage, and the jobs that take the whole log: verify, replay, export and backup.
 
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -130,7 +129,7 @@ async fn long_job<T: Serialize + Send + 'static>(
 
     if wants_lines {
         let print = |update| match update {
-            Update::Done(line) => Ok::<_, Infallible>(line),
+            Update::Done(line) => Ok::<_, !>(line),
             other => Ok(line(&other)),
         };
         let lines = stream::poll_fn(move |task| updates.poll_recv(task).map(|update| update.map(print)));

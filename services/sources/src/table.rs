@@ -111,7 +111,7 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
 /// The parser keeps quotes that follow a space, and text from a web page has no-break spaces.
 fn tidy(cell: &str) -> String {
     let cell = cell.trim();
-    cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell).replace('\u{a0}', " ")
+    cell.strip_circumfix('"', '"').unwrap_or(cell).replace('\u{a0}', " ")
 }
 
 impl Row {

@@ -38,11 +38,11 @@ pub enum Error {
 }
 
 fn after(seq: Option<Seq>) -> String {
-    seq.map(|seq| format!(", after seq {seq}")).unwrap_or_default()
+    seq.map_or_default(|seq| format!(", after seq {seq}"))
 }
 
 fn reached(mark: Option<(u64, Seq)>) -> String {
-    mark.map(|(number, seq)| format!(" (it had reached record {number}, seq {seq})")).unwrap_or_default()
+    mark.map_or_default(|(number, seq)| format!(" (it had reached record {number}, seq {seq})"))
 }
 
 impl Error {

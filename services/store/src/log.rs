@@ -229,7 +229,7 @@ impl Store {
     fn last_where(&self, holds: impl Fn(Seq, Time) -> bool) -> Result<u64, Error> {
         let last = self.head().number;
         let mut found = 0;
-        for bit in (0..u64::BITS - last.leading_zeros()).rev() {
+        for bit in (0..last.bit_width()).rev() {
             let number = found | 1 << bit;
             if number <= last && self.probe(number).map(|(first_seq, time)| holds(first_seq, time))? {
                 found = number;

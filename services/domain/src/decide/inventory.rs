@@ -33,7 +33,7 @@ impl Draft<'_> {
             let name = known.map_or(&spec.name, |server| &server.name).clone();
             let hardware = known.map_or(&nothing, |server| &server.hardware);
             let facts = merge_facts(hardware.facts.clone(), source, spec);
-            let held = known.map(|server| server.others(None).drawn_on()).unwrap_or_default();
+            let held = known.map_or_default(|server| server.others(None).drawn_on());
             let devices = merge_devices(&hardware.devices, &held, source, spec);
             if facts.aliases != hardware.facts.aliases {
                 self.check_server_aliases(&name, &facts)?;
@@ -167,7 +167,7 @@ impl Draft<'_> {
         let known = self.fabric.sources.get(source);
         let coverage =
             known.and_then(|known| counter.map_or(Some(&known.listed), |measure| known.seen.get(measure)));
-        let recent = coverage.map(|coverage| coverage.recent.clone()).unwrap_or_default();
+        let recent = coverage.map_or_default(|coverage| coverage.recent.clone());
         if recent.iter().eq(servers) {
             return;
         }
@@ -248,5 +248,5 @@ fn checked_runs(
 
 fn at_most(name: &ServerName, size: usize, most: usize, what: &str) -> Decision {
     let refusal = || Code::TooLarge.because(format!("servers: {name} would have more than {most} {what}"));
-    (size <= most).then_some(()).ok_or_else(refusal)
+    (size <= most).ok_or_else(refusal)
 }

@@ -107,8 +107,7 @@ impl Reader<'_> {
             gpu_hours: gpus as f64 * self.now.micros_since(view.since) as f64 / (3600 * Time::SECOND) as f64,
             actions: open
                 .filter(|_| self.own.is_none())
-                .map(|finding| fabric.repairs(subject, finding))
-                .unwrap_or_default(),
+                .map_or_default(|finding| fabric.repairs(subject, finding)),
             reclaim: open.and_then(|finding| finding.reclaim.as_ref()).map(|reclaim| ReclaimView {
                 requested_at: reclaim.requested_at,
                 holds: self.holds(subject, reclaim.parts.iter()),

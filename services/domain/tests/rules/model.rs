@@ -213,7 +213,7 @@ fn any_inventory(random: &mut Rng) -> Value {
     {
         let mut gpu = json!({"gpuId": slot, "healthy": random.u8(..8) > 0, "resources": {"memoryMiB": random.choice([60, 100])}});
         gpu["uuid"] = json!(uuids.next().filter(|_| random.u8(..3) == 0));
-        gpu["name"] = json!(Some(format!("g{slot}")).filter(|_| random.bool()));
+        gpu["name"] = json!(random.bool().then(|| format!("g{slot}")));
         devices.push(gpu);
     }
     let devices = if random.bool() {

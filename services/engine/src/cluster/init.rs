@@ -50,9 +50,8 @@ pub async fn init_cluster(
     super::blocking(move || {
         let ledger = store.as_ref().map_or_else(|| Ok(LedgerId(random())), ledger_of)?;
         let mut link = Link { stream, ledger, nonce: random(), position: Arc::new(end.into()) };
-        let mut send = |base, records: &[_], seeding| {
-            link.send(base, records, seeding).then_some(()).ok_or_else(out_of_reach)
-        };
+        let mut send =
+            |base, records: &[_], seeding| link.send(base, records, seeding).ok_or_else(out_of_reach);
         let Some(store) = store else {
             let records = [first_record(ledger)];
             return send(base, &records, false).map(|()| records[0].head());

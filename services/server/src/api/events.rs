@@ -1,6 +1,5 @@
 //! `/v1/events`: the log in pages, or followed as server-sent events.
 
-use std::convert::Infallible;
 use std::io::Write;
 use std::time::Duration;
 
@@ -110,8 +109,7 @@ fn follow(call: Call, history: History) -> Response {
     let commits = call.app.ledger.watch();
     let chunks = stream::unfold(Follower { call, history, commits, caught_up: None }, Follower::next);
     // A first chunk makes proxies and browsers pass the headers on at once.
-    let chunks =
-        stream::iter([Bytes::from_static(b"retry: 1000\n\n")]).chain(chunks).map(Ok::<_, Infallible>);
+    let chunks = stream::iter([Bytes::from_static(b"retry: 1000\n\n")]).chain(chunks).map(Ok::<_, !>);
     let mut response = reply::uncached(reply::content(EVENT_STREAM, Body::from_stream(chunks)));
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response

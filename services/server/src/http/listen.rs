@@ -1,6 +1,5 @@
 //! Connections: how many, for how long, and under TLS or not.
 
-use std::convert::Infallible;
 use std::fmt::Display;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -164,7 +163,7 @@ impl Connection {
             } else {
                 self.router.serve(request.map(Body::new)).await
             };
-            Ok::<_, Infallible>(response)
+            Ok::<_, !>(response)
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(self.patience());

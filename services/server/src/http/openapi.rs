@@ -76,7 +76,7 @@ fn whole_variants(mut command: Value) -> Value {
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Option<Value> {
     let (id, summary) = route.doc.title?;
     let mut parameters = Vec::new();
-    for name in route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
+    for name in route.path.split('/').filter_map(|part| part.strip_circumfix('{', '}')) {
         let schema = path_schema(name)(generator);
         parameters.push(json!({"name": name, "in": "path", "required": true, "schema": schema}));
     }

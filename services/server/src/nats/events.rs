@@ -3,7 +3,6 @@
 //! The publisher is a cursor on the log. Each message expects the stream to end with the one before it, so
 //! nothing lands behind a message that was lost.
 
-use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -44,7 +43,7 @@ pub(super) async fn stream(bus: &Bus) -> Result<Stream, Fault> {
     Ok(stream)
 }
 
-pub(super) async fn publish(bus: &Bus, stream: &Stream) -> Result<Infallible, Fault> {
+pub(super) async fn publish(bus: &Bus, stream: &Stream) -> Result<!, Fault> {
     let (ledger, published) = (&bus.app.ledger, &bus.status().published);
     let (after, mut last) = resume_after(bus, stream).await?;
     info!(after, "publishing events");

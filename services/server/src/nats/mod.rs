@@ -8,7 +8,6 @@ mod messages;
 mod queue;
 mod requests;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -57,7 +56,7 @@ impl Status {
     /// Whether commands are taken.
     pub(crate) fn ready(&self) -> Result<(), Refusal> {
         let down = || Code::Unavailable.because("NATS is not in service; the server's log says why");
-        (self.is_up(Part::Commands) && self.is_up(Part::Queue)).then_some(()).ok_or_else(down)
+        (self.is_up(Part::Commands) && self.is_up(Part::Queue)).ok_or_else(down)
     }
 }
 
@@ -98,7 +97,7 @@ impl Bus {
         }
     }
 
-    async fn session(self: &Arc<Self>, part: Part) -> Result<Infallible, Fault> {
+    async fn session(self: &Arc<Self>, part: Part) -> Result<!, Fault> {
         let up = || self.status().up[part as usize].store(true, Relaxed);
         // This fails if the streams are another ledger's, whose commands this one must not take.
         let events = events::stream(self).await?;
@@ -131,9 +130,9 @@ impl Bus {
         }
     }
 
-    async fn while_leading<F>(&self, work: impl Fn() -> F) -> Result<Infallible, Fault>
+    async fn while_leading<F>(&self, work: impl Fn() -> F) -> Result<!, Fault>
     where
-        F: Future<Output = Result<Infallible, Fault>>,
+        F: Future<Output = Result<!, Fault>>,
     {
         let mut leading = self.app.ledger.leading();
         loop {

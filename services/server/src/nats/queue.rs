@@ -4,7 +4,6 @@
 //! unacknowledged one behind later ones, so each session makes a new consumer, which begins at the oldest.
 //! What is delivered twice is recognised by its command id.
 
-use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -41,7 +40,7 @@ pub(super) async fn stream(bus: &Bus) -> Result<Stream, Fault> {
     Ok(stream)
 }
 
-pub(super) async fn consume(bus: &Bus, stream: &Stream) -> Result<Infallible, Fault> {
+pub(super) async fn consume(bus: &Bus, stream: &Stream) -> Result<!, Fault> {
     // It fails if there is none. If one is left, the first delivery is out of turn and ends the session.
     let _ = stream.delete_consumer(CONSUMER).await;
     let config = pull::Config {

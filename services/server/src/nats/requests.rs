@@ -1,6 +1,5 @@
 //! `gpuledger.commands.<fabric>`: request and reply.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_nats::{Message, Subscriber};
@@ -21,7 +20,7 @@ pub(super) async fn subscribe(bus: &Bus) -> Result<Subscriber, Fault> {
 }
 
 /// Takes messages as fast as they come, since the client's own buffer has no bound in bytes.
-pub(super) async fn serve(bus: &Arc<Bus>, subscriber: Subscriber) -> Result<Infallible, Fault> {
+pub(super) async fn serve(bus: &Arc<Bus>, subscriber: Subscriber) -> Result<!, Fault> {
     let mut arrivals = subscriber.ready_chunks(256);
     loop {
         let messages = arrivals.next().await.ok_or("the subscription to commands ended")?;

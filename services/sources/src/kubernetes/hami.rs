@@ -20,7 +20,7 @@ pub(super) fn register_backend(key: &str) -> Option<&str> {
 
 /// The backend whose devices a pod's annotation grants.
 pub(super) fn allocation_backend(key: &str) -> Option<&str> {
-    key.strip_prefix("hami.io/")?.strip_suffix("-devices-allocated")
+    key.strip_circumfix("hami.io/", "-devices-allocated")
 }
 
 pub(crate) fn register(text: &str) -> Result<Vec<DeviceSpec>> {

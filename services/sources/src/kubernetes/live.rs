@@ -85,11 +85,8 @@ async fn connect(settings: &Settings) -> Result<(Client, String)> {
         (config.root_cert_file, config.accept_invalid_certs) = (None, false);
     }
     let url = &config.cluster_url;
-    let server = format!(
-        "{}{}",
-        url.host().unwrap_or_default(),
-        url.port().map(|port| format!(":{port}")).unwrap_or_default()
-    );
+    let server =
+        format!("{}{}", url.host().unwrap_or_default(), url.port().map_or_default(|port| format!(":{port}")));
     Ok((Client::try_from(config).map_err(|error| without_quotes(error.into()))?, server))
 }
 

@@ -52,12 +52,12 @@ class FleetMap extends HTMLElement {
     this.append(this.#bands, this.#cursor);
     this.#cursor.ariaLive = "polite";
     this.#resizes.observe(this);
-    this.onmousemove = (event) => this.#point(event);
+    this.onmousemove = (/** @type {MouseEvent} */ event) => this.#point(event);
     this.onmouseleave = this.onblur = () => this.#choose(null);
     this.onfocus = () =>
       this.matches(":focus-visible") && this.#choose({ tile: this.#layout.tiles[0], slot: 0 });
-    this.onkeydown = (event) => this.#press(event);
-    this.onclick = (event) => {
+    this.onkeydown = (/** @type {KeyboardEvent} */ event) => this.#press(event);
+    this.onclick = (/** @type {MouseEvent} */ event) => {
       this.#point(event);
       this.#open();
     };
