@@ -104,13 +104,15 @@ impl Answer {
         }
     }
 
-    /// Whether printing these may take more than about a millisecond.
-    pub fn are_bulky(answers: &[Self]) -> bool {
+    /// The size of a body that takes about as long to parse as these take to print.
+    pub fn weight(answers: &[Self]) -> usize {
         let weight = |answer: &Self| match answer {
-            Self::Done(reply) => 2 + reply.holds.as_ref().map_or(0, Vec::len) + 200 * reply.events.len(),
-            Self::Refused(_) => 2,
+            Self::Done(reply) => {
+                64 + 32 * reply.holds.as_ref().map_or(0, Vec::len) + 6400 * reply.events.len()
+            }
+            Self::Refused(_) => 64,
         };
-        answers.iter().map(weight).sum::<usize>() > 4000
+        answers.iter().map(weight).sum()
     }
 
     /// The HTTP status of a single command.

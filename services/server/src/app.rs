@@ -24,8 +24,8 @@ pub(crate) struct App {
     pub(crate) client_timeout: Duration,
     pub(crate) bodies: Budget,
     pub(crate) replies: Budget,
-    /// Turns on a blocking thread, for each lane but the inline one.
-    turns: [Arc<Semaphore>; 4],
+    /// For each lane but the inline one.
+    turns: [Arc<Semaphore>; 5],
     pub(crate) nats: Option<nats::Status>,
     pub(crate) connections: AtomicU64,
     pub(crate) stopping: CancellationToken,
@@ -38,6 +38,8 @@ pub(crate) struct App {
 pub(crate) enum Lane {
     /// On the async thread: quicker than a hand-over.
     Inline,
+    /// On the async thread too, but long enough that several in a row would hold up the quick requests.
+    Brief,
     /// Parsing or printing a large body.
     Body,
     /// One page of a list.
@@ -51,6 +53,7 @@ pub(crate) enum Lane {
 impl App {
     pub(crate) fn new(ledger: Ledger, config: &Config) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let workers = tokio::runtime::Handle::current().metrics().num_workers();
         Self {
             past: Past::open(ledger.clone()),
             ledger,
@@ -59,7 +62,7 @@ impl App {
             client_timeout: config.client_timeout,
             bodies: Budget::new("requests", 2 * limits::BODY_BYTES),
             replies: Budget::new("replies", 256 << 20),
-            turns: [cores, 2 * cores, cores.min(4), 1].map(|turns| Arc::new(Semaphore::new(turns))),
+            turns: [workers, cores, 2 * cores, cores.min(4), 1].map(|turns| Arc::new(Semaphore::new(turns))),
             nats: config.nats.as_ref().map(|_| nats::Status::default()),
             connections: AtomicU64::new(0),
             stopping: CancellationToken::new(),
@@ -86,9 +89,15 @@ impl App {
         lane: Lane,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let [bodies, pages, searches, audits] = &self.turns;
+        let [brief, bodies, pages, searches, audits] = &self.turns;
         let turns = match lane {
             Lane::Inline => return work(),
+            Lane::Brief => {
+                let _turn = brief.acquire().await;
+                // The runtime then looks at its sockets, and serves what is ready.
+                tokio::task::yield_now().await;
+                return work();
+            }
             Lane::Body => bodies,
             Lane::Page => pages,
             Lane::Search => searches,

@@ -6,12 +6,17 @@ use serde::Serialize;
 
 use crate::{App, Lane};
 
-/// About a millisecond of parsing.
-const INLINE_BYTES: usize = 128 << 10;
-
 pub(crate) async fn parse(app: &App, bytes: Bytes) -> Result<Body, Refusal> {
-    let lane = if bytes.len() <= INLINE_BYTES { Lane::Inline } else { Lane::Body };
-    app.run(lane, move || Body::parse(&bytes)).await
+    app.run(lane_for(bytes.len()), move || Body::parse(&bytes)).await
+}
+
+/// The bounds are about a tenth of a millisecond of parsing, and a whole one.
+fn lane_for(bytes: usize) -> Lane {
+    match bytes >> 10 {
+        ..16 => Lane::Inline,
+        16..128 => Lane::Brief,
+        128.. => Lane::Body,
+    }
 }
 
 /// Gives each command that has no id one made from `key`: the key itself or, in a batch, `key:index`.
@@ -32,7 +37,7 @@ pub(crate) fn identify(body: Body, key: &str) -> Result<Body, Refusal> {
 }
 
 pub(crate) fn lane_to_print(answers: &[Answer]) -> Lane {
-    if Answer::are_bulky(answers) { Lane::Body } else { Lane::Inline }
+    lane_for(Answer::weight(answers))
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {

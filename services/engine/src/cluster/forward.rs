@@ -152,11 +152,8 @@ impl Cluster {
             }
         };
         let record = if response.is_ok() { self.node.committed.read().head.number } else { 0 };
-        let is_bulky = matches!(&response, Ok(Response::Answers(answers)) if Answer::are_bulky(answers));
-        let json = sized(if is_bulky { LARGE_BYTES } else { 0 }, move || {
-            serde_json::to_vec(&Return { response, record })
-        })
-        .await;
+        let weight = if let Ok(Response::Answers(answers)) = &response { Answer::weight(answers) } else { 0 };
+        let json = sized(weight, move || serde_json::to_vec(&Return { response, record })).await;
         self.send(from, Label::Return { number }, &json.expect("a response is plain data")).await;
     }
 }
