@@ -157,6 +157,9 @@ impl Pairs<'_> {
     fn pair_like_parts(&mut self, held: &DeviceSet) {
         let (known, listed) = (self.known, self.listed);
         for (mut places, own) in self.loose_parts().into_values() {
+            // The less is said of a part, the more parts it is like, so it chooses later.
+            places.sort_by_key(|&place| Reverse(detail(listed[place].spec)));
+            let is_any_held = own.iter().any(|&at| held.contains(known[at].index));
             while let Some(spec) = places.first().map(|&place| listed[place].spec) {
                 let mut alike = places
                     .extract_if(.., |&mut place| {
@@ -166,10 +169,21 @@ impl Pairs<'_> {
                     })
                     .collect_vec();
                 let is_open = |&at: &usize| {
-                    self.is_open(at, spec) && self.was_ever_listed(at) && is_like(&known[at], spec)
+                    // A bare name is too little to go on, unless a hold is at stake.
+                    let is_enough = detail(spec) > (0, false) || (is_any_held && !known[at].absent);
+                    is_enough
+                        && self.is_open(at, spec)
+                        && self.was_ever_listed(at)
+                        && is_like(&known[at], spec)
                 };
-                let unlikelihood =
-                    |&at: &usize| (known[at].absent, !held.contains(known[at].index), Reverse(at));
+                let unlikelihood = |&at: &usize| {
+                    (
+                        known[at].absent,
+                        known[at].resources.len(),
+                        !held.contains(known[at].index),
+                        Reverse(at),
+                    )
+                };
                 let likeliest = own
                     .iter()
                     .copied()
@@ -183,10 +197,14 @@ impl Pairs<'_> {
     }
 }
 
-/// A listing may leave out what is known of a part, but not all of it.
+/// How many resources a listing gives a part, and whether it gives a kind.
+fn detail(spec: &DeviceSpec) -> (usize, bool) {
+    (spec.resources.values().filter(|&&amount| amount > 0).count(), spec.kind.is_some())
+}
+
+/// A listing may leave out what is known of a part.
 fn is_like(part: &DeviceFacts, spec: &DeviceSpec) -> bool {
-    (spec.kind.is_some() || !spec.resources.is_empty())
-        && spec.kind.as_ref().is_none_or(|kind| *kind == part.kind)
+    spec.kind.as_ref().is_none_or(|kind| *kind == part.kind)
         && spec.resources.iter().all(|(name, amount)| part.resources.get(name).unwrap_or(&0) == amount)
 }
 

@@ -224,3 +224,35 @@ fn parts_that_are_numbered_across_the_server_keep_their_order_when_their_gpu_mov
     ",
     );
 }
+
+#[test]
+fn a_hold_stays_on_its_part_whatever_the_other_parts_are_and_however_they_are_listed() {
+    const SORTS: [&str; 4] = ["mem: 10", "mem: 20", "mem: 10, dec: 1", "mem: 10, enc: 1"];
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let sorts: Vec<_> = (0..random.usize(1..6)).map(|_| SORTS[random.usize(..SORTS.len())]).collect();
+        let (held, is_bare) = (random.usize(..sorts.len()), random.u8(..4) == 0);
+        let mut list = |slot: u32, is_bare: bool| {
+            let part = |(number, sort)| match is_bare {
+                true => format!("{{name: g{slot}-{number}}}"),
+                false => format!("{{name: g{slot}-{number}, kind: mig, resources: {{{sort}}}}}"),
+            };
+            let mut parts: Vec<_> = sorts.iter().enumerate().map(part).collect();
+            random.shuffle(&mut parts);
+            format!(
+                "list {{name: s2, devices: [{{gpuId: {slot}, uuid: U9, devices: [{}]}}]}}",
+                parts.join(", ")
+            )
+        };
+        let (before, moved, again) = (list(1, false), list(3, is_bare), list(3, false));
+        check(&format!(
+            "
+            {before}
+            report {{mode: adopt, sees: [mem], tenants: [{{name: a, holds: [{{server: s2, device: g1-{held}, resources: {{mem: 10}}}}]}}]}}
+            {moved}
+            {again}
+            allocations => [{{holds: [{{device: g3-{held}}}]}}]
+            "
+        ));
+    }
+}
