@@ -168,10 +168,10 @@ impl Pairs<'_> {
                             == (&spec.kind, &spec.resources, &spec.uuid)
                     })
                     .collect_vec();
-                let is_open = |&at: &usize| {
+                let is_bare = detail(spec) == (0, false);
+                let fits = |&at: &usize| {
                     // A bare name is too little to go on, unless a hold is at stake.
-                    let is_enough = detail(spec) > (0, false) || (is_any_held && !known[at].absent);
-                    is_enough
+                    (!is_bare || (is_any_held && !known[at].absent))
                         && self.is_open(at, spec)
                         && self.was_ever_listed(at)
                         && is_like(&known[at], spec)
@@ -187,7 +187,7 @@ impl Pairs<'_> {
                 let likeliest = own
                     .iter()
                     .copied()
-                    .filter(is_open)
+                    .filter(fits)
                     .k_smallest_by_key(alike.len(), unlikelihood)
                     .sorted_by_key(|&at| rank(&known[at].name));
                 alike.sort_by_key(|&place| listed[place].spec.name.as_ref().map(rank));

@@ -33,8 +33,8 @@ impl Draft<'_> {
             let name = known.map_or(&spec.name, |server| &server.name).clone();
             let hardware = known.map_or(&nothing, |server| &server.hardware);
             let facts = merge_facts(hardware.facts.clone(), source, spec);
-            let held = known.map_or_default(|server| server.others(None).drawn_on());
-            let devices = merge_devices(&hardware.devices, &held, source, spec);
+            let held = known.map_or_default(|server| server.others(None));
+            let devices = merge_devices(&hardware.devices, &held.drawn_on(), source, spec);
             if facts.aliases != hardware.facts.aliases {
                 self.check_server_aliases(&name, &facts)?;
             }
@@ -62,8 +62,8 @@ impl Draft<'_> {
                     .filter(|before| before.present_gpus() != server.hardware.present_gpus())
                     .map(|before| (ix, before)),
             );
-            let held = server.others(None).amounts;
             if held
+                .amounts
                 .iter()
                 .any(|((device, resource), &held)| held > server.hardware.offered(*device, resource))
             {
