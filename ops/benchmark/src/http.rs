@@ -37,7 +37,37 @@ impl Connection {
 
     /// The body of a reply that reports success.
     pub(crate) async fn request(&mut self, method: &str, path: &str, body: &[u8]) -> Result<&[u8]> {
-        self.request_with(method, path, "", body).await
+        self.request_with(method, path, TOKEN, "", body).await
+    }
+
+    /// Follows a stream until it has given an event.
+    pub(crate) async fn first_event(mut self, path: &str) -> Result<()> {
+        self.send("GET", path, TOKEN, "accept: text/event-stream\r\n", b"").await?;
+        while memchr::memmem::find(&self.buffer, b"\ndata:").is_none() {
+            ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "{path} gave no event");
+        }
+        Ok(())
+    }
+
+    async fn send(
+        &mut self,
+        method: &str,
+        path: &str,
+        token: &str,
+        headers: &str,
+        body: &[u8],
+    ) -> Result<()> {
+        let Self { stream, buffer } = self;
+        buffer.clear();
+        write!(
+            buffer,
+            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}authorization: Bearer {token}\r\ncontent-length: {}\r\n\r\n",
+            body.len()
+        )?;
+        buffer.extend_from_slice(body);
+        stream.write_all(buffer).await?;
+        buffer.clear();
+        Ok(())
     }
 
     /// Each of the `headers` ends its own line.
@@ -45,20 +75,12 @@ impl Connection {
         &mut self,
         method: &str,
         path: &str,
+        token: &str,
         headers: &str,
         body: &[u8],
     ) -> Result<&[u8]> {
+        self.send(method, path, token, headers, body).await?;
         let Self { stream, buffer } = self;
-        buffer.clear();
-        write!(
-            buffer,
-            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}authorization: Bearer {TOKEN}\r\ncontent-length: {}\r\n\r\n",
-            body.len()
-        )?;
-        buffer.extend_from_slice(body);
-        stream.write_all(buffer).await?;
-
-        buffer.clear();
         let (status, start, length) = loop {
             ensure!(stream.read_buf(buffer).await? > 0, "the server closed the connection");
             let mut headers = [httparse::EMPTY_HEADER; 16];

@@ -25,7 +25,8 @@ const SAMPLES: usize = 5;
 /// A step that has used this up is not repeated, unless later steps build on its samples.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Fields of replies that later steps need.
-const REMEMBERED: [(&str, &str); 2] = [("$REFRESH", "/refresh_token"), ("$OPERATION", "/data/operationId")];
+const REMEMBERED: [(&str, &str); 3] =
+    [("$SESSION", "/data/token"), ("$REFRESH", "/refresh_token"), ("$OPERATION", "/data/operationId")];
 /// A wait is only worth printing from here on.
 const NOTABLE_WAIT: Duration = Duration::from_millis(10);
 
@@ -165,6 +166,10 @@ impl Bench<'_> {
         match verb {
             "gpuledger" => return self.run_cli(rest).await,
             "commands" | "queue" => return self.run_nats(verb, rest).await,
+            "FOLLOW" => {
+                let (stream, sent) = (Connection::open(self.ledger.address).await?, Instant::now());
+                return stream.first_event(rest).await.map(|()| sent.elapsed());
+            }
             _ => {}
         }
         let repeats = verb.strip_prefix('x').map(str::parse::<u32>).transpose()?;
@@ -185,10 +190,13 @@ impl Bench<'_> {
                 body.strip_prefix('@').map_or(Ok(body.into()), |file| fs::read(self.folder.join(file)))?,
             )
         };
-        let (method, headers) =
-            if method == "ASYNC" { ("POST", "prefer: respond-async\r\n") } else { (method, "") };
+        let (method, token, headers) = match method {
+            "ASYNC" => ("POST", TOKEN, "prefer: respond-async\r\n"),
+            "SESSION" => ("POST", self.fields.get("$SESSION").context("nobody has logged in")?.as_str(), ""),
+            _ => (method, TOKEN, ""),
+        };
         let sent = Instant::now();
-        let reply = self.http.request_with(method, path, headers, &body).await?;
+        let reply = self.http.request_with(method, path, token, headers, &body).await?;
         let time = sent.elapsed() / repeats.unwrap_or(1);
         if path == "/v1/commands" {
             let reply: Value = serde_json::from_slice(reply)?;
