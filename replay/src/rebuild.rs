@@ -2,18 +2,15 @@
 
 use std::ops::ControlFlow;
 
-use gpuledger_domain::{Reader, State};
-use gpuledger_engine::each_record;
+use gpuledger_domain::{Reader, Replay, State};
+use gpuledger_engine::each_passage;
 use gpuledger_schema::*;
-use gpuledger_store::{Hash, Head, Record, Store};
+use gpuledger_store::{Hash, Head, Passage, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::past::{refuse_future, shown_at};
-
-/// Progress is told after so many records.
-const STRIDE: u64 = 1024;
 
 /// How far a long job is, in events.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -71,18 +68,20 @@ pub fn verify(
     progress: impl FnMut(Progress) -> ControlFlow<()>,
 ) -> Result<Verified, Error> {
     let (head, live_seq) = (store.head(), live.as_ref().map(State::seq));
-    let (stored, mut state) = (store.snapshots().numbers(), State::default());
+    let stored = store.snapshots().numbers();
+    let has_snapshot = |number| stored.binary_search(&number).is_ok();
+    let is_stop =
+        |head: &Head| noted == Some(head.hash) || live_seq == Some(head.seq) || has_snapshot(head.number);
     let (mut contains, mut snapshots, mut warnings) = (None, 0, Vec::new());
-    walk(store, head, progress, |record| {
-        let Head { number, seq, hash, .. } = record.head();
-        state.apply_all(record.time(), record.entries());
+    let state = walk(store, head, progress, is_stop, |head, state| {
+        let Head { number, seq, hash, .. } = head;
         if noted == Some(hash) {
-            contains = Some(record.head().into());
+            contains = Some(head.into());
         }
-        live.take_if(|live| live.seq() == seq && *live == state);
-        if stored.binary_search(&number).is_ok() {
+        live.take_if(|live| live.seq() == seq && live == state);
+        if has_snapshot(number) {
             match store.snapshots().load::<State>(number, State::SNAPSHOT_VERSION) {
-                Ok((_, snapshot)) if snapshot == state => snapshots += 1,
+                Ok((_, snapshot)) if snapshot == *state => snapshots += 1,
                 Ok(_) => {
                     return Err(Error::Diverged { number, seq, what: "the snapshot that was taken there" });
                 }
@@ -150,11 +149,13 @@ pub fn rebuild(
         Moment::Seq(seq) => (store.number_of_seq(seq + 1)?, seq),
         Moment::Time(time) => (store.number_at_time(time)?, Seq::MAX),
     };
-    let mut state = State::default();
-    walk(store, store.head_at(last)?, progress, |record| {
+    let before = store.head_at(last.saturating_sub(1))?;
+    let mut state = walk(store, before, progress, |_| false, |_, _| Ok(()))?;
+    if last > 0 {
+        let record = store.record(last)?;
+        record.follows(&before).map_err(|flaw| flaw.after(&before))?;
         state.apply_all(record.time(), record.entries_until(seq));
-        Ok(())
-    })?;
+    }
     Ok(Rebuilt::of(&state, shown_at(at, &state, Time::now().max(head.time)))?)
 }
 
@@ -185,25 +186,27 @@ impl Rebuilt {
     }
 }
 
-/// Visits each record from the first to `last`, checked against its hash and the one before.
+/// Replays the log from its start to `last`, and shows the state at each stop.
 fn walk(
     store: &Store,
     last: Head,
     mut progress: impl FnMut(Progress) -> ControlFlow<()>,
-    mut visit: impl FnMut(&Record) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let (mut head, mut outcome) = (Head::default(), Ok(()));
-    while head.number < last.number && outcome.is_ok() {
-        if progress(Progress { done: head.seq, total: last.seq }).is_break() {
-            return Err(Error::CalledOff);
-        }
-        let read = each_record(store, head, last.number.min(head.number + STRIDE), |record| {
-            head = record.head();
-            if outcome.is_ok() {
-                outcome = visit(record);
+    is_stop: impl Fn(&Head) -> bool + Sync,
+    mut visit: impl FnMut(Head, &State) -> Result<(), Error>,
+) -> Result<State, Error> {
+    let mut replay = Replay::default();
+    each_passage(
+        store,
+        Head::default(),
+        last.number,
+        |passage| is_stop(&passage.head),
+        |Passage { head, steps, .. }| {
+            replay.apply(steps);
+            if progress(Progress { done: head.seq, total: last.seq }).is_break() {
+                return Err(Error::CalledOff);
             }
-        });
-        outcome = outcome.and(read.map_err(Error::from));
-    }
-    outcome
+            if is_stop(head) { visit(*head, &replay.state()) } else { Ok(()) }
+        },
+    )?;
+    Ok(replay.state())
 }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::{
     AllocationId, Caller, CommandId, Epoch, Event, FabricName, LedgerId, Malformed, Name, Refusal, TenantId,
-    json_string,
+    Time, json_string,
 };
 
 /// One indivisible step of the ledger. Only the events inside take a `seq`.
@@ -71,6 +71,18 @@ impl CommandEntry {
 
 /// Most commands have one event, which then needs no allocation.
 pub type Events = SmallVec<[Event; 1]>;
+
+/// What a replay needs of the log.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Commands of one fabric, the last of them at `until`.
+    Commands {
+        fabric: FabricName,
+        events: Vec<(Time, Event)>,
+        until: Time,
+    },
+    Other(Time, Box<Entry>),
+}
 
 /// What recognises a command when it is sent again.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]

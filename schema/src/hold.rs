@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use strum::{Display, EnumString};
 
-use crate::{AllocationId, Name, Plane, ServerName, SmallMap, is_default};
+use crate::{AllocationId, Name, Plane, Seldom, ServerName, SmallMap, is_default};
 
 /// A GPU's slot in its server, from 1.
 pub type GpuId = u16;
@@ -63,14 +63,14 @@ pub struct Hold {
     pub gpu_ids: GpuIds,
     /// The device names of GPUs that have lost their slot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub absent_gpus: Vec<Name>,
+    pub absent_gpus: Seldom<Vec<Name>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attachment: Option<Attachment>,
     /// Whose `resources` these are; absent for the server's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<Name>,
     #[serde(default, skip_serializing_if = "Resources::is_empty")]
-    pub resources: Resources,
+    pub resources: Seldom<Resources>,
 }
 
 impl Hold {
@@ -80,10 +80,10 @@ impl Hold {
             server,
             plane: None,
             gpu_ids: GpuIds::new(),
-            absent_gpus: Vec::new(),
+            absent_gpus: Seldom::default(),
             attachment: None,
             device: None,
-            resources: Resources::new(),
+            resources: Seldom::default(),
         }
     }
 }

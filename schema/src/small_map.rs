@@ -12,6 +12,8 @@ use litemap::LiteMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::Blank;
+
 /// It is sent and stored as a `BTreeMap` is. But every GPU and every hold has one, and a tree takes 400 bytes for
 /// its first entry, and time to copy and drop even without any.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +33,10 @@ impl<K, V> Default for SmallMap<K, V> {
     fn default() -> Self {
         Self::new()
     }
+}
+
+impl<K: PartialEq + 'static, V: PartialEq + 'static> Blank for SmallMap<K, V> {
+    const BLANK: &'static Self = &Self::new();
 }
 
 impl<K, V> Deref for SmallMap<K, V> {

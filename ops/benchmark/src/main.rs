@@ -6,6 +6,7 @@ mod cluster;
 mod dump;
 mod http;
 mod load;
+mod month;
 mod past;
 mod peers;
 mod servers;

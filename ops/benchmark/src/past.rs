@@ -5,23 +5,25 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use gpuledger_replay::Scribe;
-use gpuledger_schema::{Outcome, Seq, Time};
+use gpuledger_schema::{Seq, Time};
 use itertools::Itertools;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::Options;
 use crate::churn::SERVERS;
 use crate::http::{Connection, TOKEN};
+use crate::month::{self, Month, uuid};
 use crate::servers::{Server, gpuledger, until};
 use crate::table::{self, quantile};
 
-const TENANTS: usize = 1000;
-const MONTH_SECONDS: i64 = 30 * 86_400;
-/// What fills a record of a busy ledger.
-const RECORD_COMMANDS: Seq = 140;
+const MONTHS: [(Month, &str); 3] = [
+    (Month::Jobs, "replay of jobs, events a second"),
+    (Month::Trickle, "replay with a record for each command, events a second"),
+    (Month::Churn, "replay, events a second"),
+];
+const REPLAYS: usize = 5;
 const SAMPLES: usize = 15;
 
 pub(crate) async fn measure(options: &Options) -> Result<()> {
@@ -29,10 +31,17 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
     let sizes = sizes.into_iter().filter(|(name, _)| options.wants(name)).collect_vec();
     let mut columns = Vec::new();
     for &(name, events) in &sizes {
-        let (folder, start) = (TempDir::new()?, Time::now().minus_seconds(MONTH_SECONDS + 3600));
-        eprintln!("writing {name} events");
-        write_month(folder.path(), start, events)?;
-        columns.push(figures(folder.path(), start, events).await?);
+        let (start, mut column) = (Time::now().minus_seconds(month::SECONDS + 3600), Vec::new());
+        for (month, row) in MONTHS {
+            let folder = TempDir::new()?;
+            eprintln!("writing {name} events for: {row}");
+            month.write(folder.path(), start, events)?;
+            column.push((row, replay_rate(folder.path(), events).await?));
+            if let Month::Churn = month {
+                column.extend(figures(folder.path(), start, events).await?);
+            }
+        }
+        columns.push(column);
     }
     let headings = ["Median (slowest)"].into_iter().chain(sizes.iter().map(|&(name, _)| name)).collect_vec();
     table::header("The past, by the number of events", &headings);
@@ -42,59 +51,20 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn uuid(server: usize, slot: usize) -> String {
-    format!("GPU-{server:08x}-0000-4000-8000-{slot:012x}")
-}
-
-/// Each command assigns or releases one half of a random server's ports, under a fresh random id.
-fn write_month(folder: &Path, start: Time, events: Seq) -> Result<()> {
-    let mut scribe = Scribe::begin(folder, start)?;
-    let send = |scribe: &mut Scribe, command: String| {
-        let answer = scribe.send(&Scribe::ACTOR, &command)?;
-        ensure!(answer.outcome() == Outcome::Applied, "not applied: {answer:?}");
-        Ok(())
-    };
-    let servers = (0..SERVERS).map(|server| {
-        let gpu = |slot| {
-            let guid = format!("{:#x}", server << 8 | slot);
-            json!({"name": format!("gpu{slot}"), "kind": "gpu", "model": "H100", "uuid": uuid(server, slot), "portGuid": guid})
-        };
-        json!({"name": format!("hgx-{server}"), "devices": (1..=8).map(gpu).collect_vec()})
-    });
-    let tenant = |tenant| json!({"type": "createTenant", "fabric": "east", "tenant": format!("tenant-{tenant}"), "maxGpusAllowed": 1000});
-    let fabric = json!({"type": "createFabric", "fabric": "east", "planes": ["compute", "infiniband"]});
-    let inventory =
-        json!({"type": "sync", "fabric": "east", "source": "cmdb", "servers": servers.collect_vec()});
-    for command in [fabric, inventory].into_iter().chain((0..TENANTS).map(tenant)) {
-        send(&mut scribe, command.to_string())?;
-        scribe.pass(1)?;
+/// With no snapshot to compare yet, `verify` is a replay that checks every hash.
+async fn replay_rate(folder: &Path, events: Seq) -> Result<String> {
+    let mut times = Vec::new();
+    for _ in 0..REPLAYS {
+        let began = Instant::now();
+        let verified = Command::new(gpuledger()?).args(["verify", "--data"]).arg(folder).output().await?;
+        ensure!(verified.status.success(), "{}", String::from_utf8_lossy(&verified.stderr));
+        times.push(began.elapsed());
     }
-
-    let mut is_held = vec![false; 2 * SERVERS];
-    let pause = MONTH_SECONDS * Time::SECOND / (events / RECORD_COMMANDS) as i64;
-    while scribe.state().seq() < events {
-        let half = fastrand::usize(..is_held.len());
-        is_held[half] ^= true;
-        let (kind, slots) =
-            (["release", "assign"][usize::from(is_held[half])], ["1,2,3,4", "5,6,7,8"][half % 2]);
-        let (id, server, tenant) = (fastrand::u128(..), half / 2, half / 2 % TENANTS);
-        let own = format!(r#""tenant":"tenant-{tenant}","servers":["hgx-{server}"],"gpuIds":[{slots}]"#);
-        send(&mut scribe, format!(r#"{{"type":"{kind}","fabric":"east","id":"{id:032x}",{own}}}"#))?;
-        if scribe.state().seq().is_multiple_of(RECORD_COMMANDS) {
-            scribe.pass(pause)?;
-        }
-    }
-    Ok(scribe.finish()?)
+    summary(&times, |time| table::count(events as f64 / time.as_secs_f64()))
 }
 
 async fn figures(folder: &Path, start: Time, events: Seq) -> Result<Vec<(&'static str, String)>> {
-    // With no snapshot to compare yet, `verify` is a replay that checks every hash.
-    let began = Instant::now();
-    let verified = Command::new(gpuledger()?).args(["verify", "--data"]).arg(folder).output().await?;
-    ensure!(verified.status.success(), "{}", String::from_utf8_lossy(&verified.stderr));
-    let mut rows =
-        vec![("replay, events a second", table::count(events as f64 / began.elapsed().as_secs_f64()))];
-
+    let mut rows = Vec::new();
     let (mut ledger, mut http, took) = start_on(folder).await?;
     rows.push(("start with nothing but the log", table::time(took)));
     let history = || {
@@ -113,7 +83,7 @@ async fn figures(folder: &Path, start: Time, events: Seq) -> Result<Vec<(&'stati
         (ledger, http, took) = start_on(folder).await?;
         restarts.push(took);
     }
-    rows.push(("restart after kill -9", summary(&restarts)?));
+    rows.push(("restart after kill -9", summary(&restarts, table::time)?));
     rows.push(("the first history after it", table::time(read_all(&mut http, &history()).await?)));
 
     let day = |most: i64| start.plus_seconds(fastrand::i64(0..most * 86_400));
@@ -140,7 +110,7 @@ async fn figures(folder: &Path, start: Time, events: Seq) -> Result<Vec<(&'stati
         for _ in 0..SAMPLES {
             times.push(read_all(&mut http, &path()).await?);
         }
-        rows.push((name, summary(&times)?));
+        rows.push((name, summary(&times, table::time)?));
     }
     rows.push(("peak memory", format!("{} MiB", ledger.memory("VmHWM")? >> 20)));
     Ok(rows)
@@ -176,7 +146,7 @@ async fn read_all(http: &mut Connection, path: &str) -> Result<Duration> {
     Ok(took)
 }
 
-fn summary(times: &[Duration]) -> Result<String> {
-    let time = |fraction| quantile(times, fraction).map(table::time).context("nothing was measured");
+fn summary(times: &[Duration], show: impl Fn(Duration) -> String) -> Result<String> {
+    let time = |fraction| quantile(times, fraction).map(&show).context("nothing was measured");
     Ok(format!("{} ({})", time(0.5)?, time(1.0)?))
 }

@@ -27,11 +27,11 @@ impl Past {
             return Ok(None);
         };
         let Grant { tenant, allocation, holds, terms } = grant;
-        let Terms { labels, expires_at, membership, adopted_from } = terms;
+        let Terms { labels, expires_at, membership, adopted_from } = Terms::clone(&terms);
         let mut view = AllocationView {
             id,
             tenant,
-            holds,
+            holds: holds.into_vec(),
             labels,
             membership,
             adopted_from,

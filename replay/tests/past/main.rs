@@ -1,6 +1,7 @@
 //! Properties of the past, over seeded random histories.
 
 mod copies;
+mod fabrics;
 mod history;
 mod moments;
 mod usage;

@@ -8,11 +8,12 @@ pub use evidence::*;
 pub use inventory::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use strum::{Display, IntoStaticStr};
 
 use crate::{
-    AllocationId, CommandId, Epoch, FabricName, GpuIds, Hold, Labels, Membership, Name, Pkey, Planes, Seq,
-    ServerName, TenantId, TenantName, Time, is_default,
+    AllocationId, Blank, CommandId, Epoch, FabricName, GpuIds, Hold, Labels, Membership, Name, Pkey, Planes,
+    Seldom, Seq, ServerName, TenantId, TenantName, Time, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
@@ -145,15 +146,18 @@ impl Event {
     }
 }
 
+/// An event with one hold then lies in one piece of memory, which is quick to hand to another thread.
+pub type Holds = SmallVec<[Hold; 1]>;
+
 /// Holds that join an allocation. The first such event creates it.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
     pub tenant: TenantName,
     pub allocation: AllocationId,
-    pub holds: Vec<Hold>,
+    pub holds: Holds,
     #[serde(flatten)]
-    pub terms: Terms,
+    pub terms: Seldom<Terms>,
 }
 
 /// What an allocation was granted with.
@@ -171,12 +175,17 @@ pub struct Terms {
     pub adopted_from: Option<Name>,
 }
 
+impl Blank for Terms {
+    const BLANK: &Self =
+        &Self { labels: Labels::new(), expires_at: None, membership: None, adopted_from: None };
+}
+
 /// Holds that leave one allocation.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 pub struct Released {
     pub tenant: TenantName,
     pub allocation: AllocationId,
-    pub holds: Vec<Hold>,
+    pub holds: Holds,
     pub cause: ReleaseCause,
     /// Whether the allocation holds nothing more.
     #[serde(default, skip_serializing_if = "is_default")]

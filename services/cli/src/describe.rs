@@ -46,7 +46,7 @@ pub(crate) fn groups(holds: &[Hold]) -> Vec<Group> {
     group(holds.iter().map(|hold| {
         let units = gpus(&hold.gpu_ids, hold.absent_gpus.iter().chain(&hold.device));
         let attachment = hold.attachment.map(|attachment| format!("({attachment})"));
-        (&hold.server, units, optional(&hold.plane) + &optional(&attachment) + &pairs(&hold.resources))
+        (&hold.server, units, optional(&hold.plane) + &optional(&attachment) + &pairs(hold.resources.iter()))
     }))
 }
 

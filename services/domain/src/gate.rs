@@ -58,9 +58,9 @@ impl Gate<'_> {
         let hardware: &Hardware = &self.server.hardware;
         let has =
             |set: &DeviceSet, server_has: bool| device.map_or(server_has, |device| set.contains(device));
-        if has(&hardware.absent, hardware.retired) {
+        if has(&hardware.absent, hardware.stated.retired) {
             UnitState::Absent
-        } else if has(&hardware.quarantined, hardware.server_quarantined) {
+        } else if has(&hardware.quarantined, hardware.stated.server_quarantined) {
             UnitState::Quarantined
         } else if has(&hardware.unhealthy, !hardware.server_healthy) {
             UnitState::Unhealthy
@@ -156,7 +156,7 @@ impl Fabric {
 
         let hardware = &server.hardware;
         if hardware.unnamed_unhealthy > 0
-            && let Some(word) = hardware.facts.sources.iter().max_by_key(|word| word.unhealthy_gpus)
+            && let Some(word) = hardware.stated.facts.sources.iter().max_by_key(|word| word.unhealthy_gpus)
         {
             let free = server.vacant() - &gate.closed();
             let (spare, asked) = (&free - wanted, &free & wanted);

@@ -20,6 +20,7 @@ mod verdict;
 mod view;
 
 pub use access::{Need, may_see, may_sync, permit, receipt, sent_by};
+pub use apply::Replay;
 pub use decide::Executed;
 pub use state::{Epochs, State};
 pub use usage::{Charge, Metered, Usage};

@@ -95,17 +95,24 @@ pub(crate) fn rates<'a>(
     hardware: &'a Hardware,
     holding: &'a Holding,
 ) -> impl Iterator<Item = (&'a Option<Name>, Rate)> {
-    let weigh = move |gpus: DeviceSet| {
-        let whole = holding.gpus() & &gpus;
-        let shared = (holding.shares(hardware) & &gpus) - &whole;
-        whole.len() * WHOLE + shared.iter().map(|gpu| largest_fraction(hardware, holding, gpu)).sum::<u64>()
-    };
     let by_model = hardware.models.iter().map(move |(model, gpus)| {
         let faulty = hardware.faulty() & gpus;
-        let unhealthy = if faulty.is_empty() { 0 } else { weigh(faulty) };
-        (model, Rate { held: weigh(gpus.clone()), unhealthy, ..Rate::default() })
+        let unhealthy = if faulty.is_empty() { 0 } else { weigh(hardware, holding, &faulty) };
+        (model, Rate { held: weigh(hardware, holding, gpus), unhealthy, ..Rate::default() })
     });
     by_model.filter(|(_, rate)| rate.held > 0)
+}
+
+#[inline]
+fn weigh(hardware: &Hardware, holding: &Holding, gpus: &DeviceSet) -> u64 {
+    let whole = holding.gpus() & gpus;
+    let shares = if holding.amounts.is_empty() { 0 } else { weigh_shares(hardware, holding, gpus - &whole) };
+    whole.len() * WHOLE + shares
+}
+
+#[inline(never)]
+fn weigh_shares(hardware: &Hardware, holding: &Holding, gpus: DeviceSet) -> u64 {
+    (gpus & &holding.shares(hardware)).iter().map(|gpu| largest_fraction(hardware, holding, gpu)).sum()
 }
 
 /// What a holding counts against a quota.

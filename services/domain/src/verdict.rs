@@ -70,7 +70,8 @@ impl Fabric {
             });
             let coverages = on_plane.map(|(_, coverage)| coverage).collect_vec();
             let looked_at = |server: &Server| {
-                server.hardware.retired || coverages.iter().any(|coverage| coverage.of(server.ix) > changed)
+                server.hardware.stated.retired
+                    || coverages.iter().any(|coverage| coverage.of(server.ix) > changed)
             };
             !coverages.is_empty()
                 && (coverages.iter().any(|coverage| coverage.everywhere > changed)

@@ -35,7 +35,7 @@ pub use job::Principal;
 pub use ledger::Ledger;
 pub use metrics::{Histogram, Metrics};
 use node::Node;
-pub use past::{each_record, state_after, state_at};
+pub use past::{each_passage, state_after, state_at};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;

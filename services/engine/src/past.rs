@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::thread;
 
-use gpuledger_domain::State;
+use gpuledger_domain::{Replay, State};
 use gpuledger_schema::Moment;
-use gpuledger_store::{Error, Head, Record, Store};
+use gpuledger_store::{Error, Head, Passage, Store};
 
 use crate::Config;
 use crate::node::Committed;
@@ -33,52 +33,56 @@ pub fn state_after(store: &Store, number: u64) -> Result<State, Error> {
 
 /// Replays up to a record, and on the way writes the snapshots that are lacking.
 pub(crate) fn replay(store: &Store, last: u64, config: &Config) -> Result<(Committed, Pace), Error> {
-    let (head, state) = store.snapshots().latest(last, State::SNAPSHOT_VERSION).unwrap_or_default();
-    let mut committed = Committed { head, state };
+    let (mut head, state) = store.snapshots().latest(last, State::SNAPSHOT_VERSION).unwrap_or_default();
+    let mut replay = Replay::after(state);
     let mut pace = Pace { log_bytes: 0, snapshot_bytes: store.snapshots().bytes(head.number) };
-    each_record(store, head, last, |record| {
-        committed.apply(record);
-        pace.grow(record.stored().len() as u64);
+    let is_stop = |passage: &Passage| passage.bytes >= config.snapshot_bytes;
+    each_passage(store, head, last, is_stop, |passage| {
+        replay.apply(&passage.steps);
+        head = passage.head;
+        pace.grow(passage.bytes);
         // A running ledger takes its snapshots a little late, and those are not lacking.
         if pace.log_bytes >= pace.interval(config) * 3 / 2 {
-            pace = Pace { log_bytes: 0, snapshot_bytes: save(store, &committed, config) };
+            let snapshot_bytes = save(store, &Committed { head, state: replay.state() }, config);
+            pace = Pace { log_bytes: 0, snapshot_bytes };
         }
+        Ok::<_, Error>(())
     })?;
-    Ok((committed, pace))
+    Ok((Committed { head, state: replay.state() }, pace))
 }
 
-/// Visits the records after `head`, up to number `last`, while another thread reads and checks the next.
-pub fn each_record(
+/// Visits the log after `head`, up to record number `last`, while another thread reads and checks what comes
+/// next. A passage ends wherever `is_stop` says, and at other places too.
+pub fn each_passage<E: From<Error>>(
     store: &Store,
     head: Head,
     last: u64,
-    mut visit: impl FnMut(&Record),
-) -> Result<(), Error> {
-    const PARCEL_BYTES: usize = 64 << 10;
-    let (send, parcels) = mpsc::sync_channel(4);
-    let (send_back, visited) = mpsc::channel::<Vec<Record>>();
+    is_stop: impl Fn(&Passage) -> bool + Send,
+    mut visit: impl FnMut(&Passage) -> Result<(), E>,
+) -> Result<(), E> {
+    const PASSAGE_BYTES: u64 = 64 << 10;
+    let last = last.min(store.head().number);
+    let (send, passages) = mpsc::sync_channel(4);
+    let (send_back, visited) = mpsc::channel::<Passage>();
     thread::scope(|scope| {
-        let reader = scope.spawn(move || {
-            let (mut parcel, mut bytes) = (Vec::new(), 0);
-            for record in store.after(head).take(last.saturating_sub(head.number) as usize) {
-                let record = record?;
-                bytes += record.stored().len();
-                parcel.push(record);
-                if bytes >= PARCEL_BYTES {
-                    send.send(parcel).ok();
-                    // Freeing is work too, and is quickest on the thread that allocated.
-                    visited.try_iter().for_each(drop);
-                    (parcel, bytes) = (Vec::new(), 0);
-                }
+        scope.spawn(move || {
+            let enough = |passage: &Passage| {
+                passage.bytes >= PASSAGE_BYTES || passage.head.number == last || is_stop(passage)
+            };
+            let (mut records, mut is_wanted) = (store.after(head), true);
+            while is_wanted && records.head().number < last {
+                let passage = records.passage(enough);
+                is_wanted = passage.is_ok() & send.send(passage).is_ok();
+                // Freeing is work too, and is quickest on the thread that allocated.
+                visited.try_iter().for_each(drop);
             }
-            send.send(parcel).ok();
-            Ok(())
         });
-        for parcel in parcels {
-            parcel.iter().for_each(&mut visit);
-            send_back.send(parcel).ok();
-        }
-        reader.join().expect("reading the log does not panic")
+        passages.into_iter().try_for_each(|passage| {
+            let passage = passage?;
+            visit(&passage)?;
+            send_back.send(passage).ok();
+            Ok(())
+        })
     })
 }
 

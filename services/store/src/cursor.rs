@@ -2,7 +2,7 @@
 
 use rocksdb::{DBRawIterator, ReadOptions};
 
-use crate::{Error, Flaw, Head, Record, Store};
+use crate::{Error, Flaw, Head, Passage, Record, Store};
 
 /// Yields each record up to the one that was last when it was made, or else one error that names the
 /// position. It never ends early.
@@ -28,15 +28,34 @@ impl<'a> Cursor<'a> {
         self.head
     }
 
-    fn read(&mut self) -> Result<Record, Flaw> {
+    /// The next records as a replay needs them: one, and more until there are `enough` or the log ends.
+    pub fn passage(&mut self, enough: impl Fn(&Passage) -> bool) -> Result<Passage, Error> {
+        let mut passage = Passage::after(self.head);
+        while self.advance(|stored, _| Ok((passage.add(stored)?, ())))?.is_some() && !enough(&passage) {}
+        Ok(passage)
+    }
+
+    /// Moves past the next record. `read` is given the head before it, and says where it leaves the log.
+    fn advance<T>(
+        &mut self,
+        read: impl FnOnce(&[u8], &Head) -> Result<(Head, T), Flaw>,
+    ) -> Result<Option<T>, Error> {
+        if self.head.number >= self.last {
+            return Ok(None);
+        }
+        let (head, value) = self.stored().and_then(|stored| read(stored, &self.head)).map_err(|flaw| {
+            self.last = 0;
+            flaw.after(&self.head)
+        })?;
+        self.head = head;
+        self.records.next();
+        Ok(Some(value))
+    }
+
+    fn stored(&self) -> Result<&[u8], Flaw> {
         self.records.status().map_err(Flaw::unreadable)?;
         let key = (self.head.number + 1).to_be_bytes();
-        let (_, stored) = self.records.item().filter(|&(found, _)| found == key).ok_or(Flaw::Missing)?;
-        let record = Record::decode(stored.to_vec())?;
-        record.follows(&self.head)?;
-        self.head = record.head();
-        self.records.next();
-        Ok(record)
+        Ok(self.records.item().filter(|&(found, _)| found == key).ok_or(Flaw::Missing)?.1)
     }
 }
 
@@ -44,11 +63,11 @@ impl Iterator for Cursor<'_> {
     type Item = Result<Record, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (self.head.number < self.last).then(|| {
-            self.read().map_err(|flaw| {
-                self.last = 0;
-                flaw.after(&self.head)
-            })
-        })
+        let read = |stored: &[u8], head: &Head| {
+            let record = Record::decode(stored.to_vec())?;
+            record.follows(head)?;
+            Ok((record.head(), record))
+        };
+        self.advance(read).transpose()
     }
 }

@@ -7,6 +7,7 @@ mod error;
 mod folder;
 mod ids;
 mod log;
+mod passage;
 mod record;
 mod snapshots;
 
@@ -15,6 +16,7 @@ pub use error::{Error, Flaw};
 pub use folder::{BACKUP_NOTE, INCOMING};
 pub use ids::Ids;
 pub use log::Store;
+pub use passage::Passage;
 pub use record::{Draft, FORMAT, Hash, Head, Record};
 pub use snapshots::Snapshots;
 

@@ -4,8 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
-
-use bincode::{Decode, Encode};
+use bincode::{BorrowDecode, Decode, Encode};
 use gpuledger_schema::{Entry, Seq, Time};
 
 use crate::Flaw;
@@ -67,6 +66,12 @@ pub(crate) fn decode<T: Decode<()>>(bytes: &[u8]) -> Result<(T, &[u8]), Flaw> {
     Ok((value, &bytes[length..]))
 }
 
+/// As [`decode`], for a value that borrows from `bytes`.
+pub(crate) fn borrow<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), Flaw> {
+    let (value, length) = bincode::borrow_decode_from_slice(bytes, CODEC).map_err(Flaw::unreadable)?;
+    Ok((value, &bytes[length..]))
+}
+
 /// Where the log stands after a record. The default is the place before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Head {
@@ -94,6 +99,57 @@ impl Header {
             [FORMAT, rest @ ..] => decode(rest),
             [other, ..] => Err(Flaw::UnknownFormat(*other)),
             [] => Err(Flaw::Missing),
+        }
+    }
+
+    /// Checks that its record is the one that can come after `head`.
+    pub(crate) fn follows(&self, head: &Head) -> Result<(), Flaw> {
+        let Self { number, previous, time, first_seq } = *self;
+        if number != head.number + 1 {
+            Err(Flaw::WrongNumber(number))
+        } else if previous != head.hash {
+            Err(Flaw::BrokenChain)
+        } else if first_seq != head.seq + 1 {
+            Err(Flaw::WrongSeq(first_seq))
+        } else if time < head.time {
+            Err(Flaw::TimeReversed)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn head(&self, hash: Hash, events: Seq) -> Head {
+        Head { number: self.number, hash, time: self.time, seq: self.first_seq - 1 + events }
+    }
+}
+
+/// A stored record that matches its hash, before its entries are read.
+pub(crate) struct Unsealed<'a> {
+    pub(crate) header: Header,
+    pub(crate) hash: Hash,
+    count: usize,
+    entries: &'a [u8],
+}
+
+impl<'a> Unsealed<'a> {
+    pub(crate) fn of(stored: &'a [u8]) -> Result<Self, Flaw> {
+        let (bytes, hash) = unseal(stored)?;
+        let (header, rest) = Header::decode(bytes)?;
+        if header.number == 0 || !(1..=Seq::MAX / 2).contains(&header.first_seq) {
+            return Err(Flaw::unreadable("its position is out of range"));
+        }
+        let (count, entries) = decode(rest)?;
+        Ok(Self { header, hash, count, entries })
+    }
+
+    /// `read` takes one entry from the start of its bytes, and gives the rest.
+    pub(crate) fn each_entry(
+        &self,
+        mut read: impl FnMut(&'a [u8]) -> Result<&'a [u8], Flaw>,
+    ) -> Result<(), Flaw> {
+        match (0..self.count).try_fold(self.entries, |bytes, _| read(bytes))? {
+            [] => Ok(()),
+            _ => Err(Flaw::unreadable("bytes follow its last entry")),
         }
     }
 }
@@ -128,46 +184,25 @@ impl Entries {
 impl Record {
     /// Checks a stored record against its hash, and reads it.
     pub fn decode(stored: Vec<u8>) -> Result<Self, Flaw> {
-        let (bytes, hash) = unseal(&stored)?;
-        let (header, rest) = Header::decode(bytes)?;
-        if header.number == 0 || !(1..=Seq::MAX / 2).contains(&header.first_seq) {
-            return Err(Flaw::unreadable("its position is out of range"));
-        }
-        let (count, mut rest): (usize, _) = decode(rest)?;
-        let mut entries = Entries::default();
+        let (record, mut entries) = (Unsealed::of(&stored)?, Entries::default());
         // A damaged count must not claim memory.
-        entries.list.reserve_exact(count.min(1024));
-        entries.offsets.reserve_exact(count.min(1024));
-        for _ in 0..count {
-            let (entry, after) = decode(rest)?;
-            entries.push(entry, rest.len() - after.len());
-            rest = after;
-        }
-        if !rest.is_empty() {
-            return Err(Flaw::unreadable("bytes follow its last entry"));
-        }
-        Ok(Self::assemble(header, hash, entries, stored))
+        entries.list.reserve_exact(record.count.min(1024));
+        entries.offsets.reserve_exact(record.count.min(1024));
+        record.each_entry(|bytes| {
+            let (entry, rest) = decode(bytes)?;
+            entries.push(entry, bytes.len() - rest.len());
+            Ok(rest)
+        })?;
+        Ok(Self::assemble(record.header, record.hash, entries, stored))
     }
 
     fn assemble(header: Header, hash: Hash, entries: Entries, stored: Vec<u8>) -> Self {
-        let seq = header.first_seq - 1 + entries.events;
-        Self { header, head: Head { number: header.number, hash, time: header.time, seq }, entries, stored }
+        Self { header, head: header.head(hash, entries.events), entries, stored }
     }
 
     /// Checks that it is the one record that can come after `head`.
     pub fn follows(&self, head: &Head) -> Result<(), Flaw> {
-        let Header { number, previous, time, first_seq } = self.header;
-        if number != head.number + 1 {
-            Err(Flaw::WrongNumber(number))
-        } else if previous != head.hash {
-            Err(Flaw::BrokenChain)
-        } else if first_seq != head.seq + 1 {
-            Err(Flaw::WrongSeq(first_seq))
-        } else if time < head.time {
-            Err(Flaw::TimeReversed)
-        } else {
-            Ok(())
-        }
+        self.header.follows(head)
     }
 
     pub fn head(&self) -> Head {

@@ -77,15 +77,19 @@ fn the_stored_bytes_of_format_1_never_change() {
 fn mangled_records_are_refused_or_read_but_never_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     let stored = next(&Head::default(), 3).stored().to_vec();
+    let skim = |bytes: &[u8]| Passage::after(Head::default()).add(bytes);
     for _ in 0..20_000 {
         let mut bytes = stored.clone();
         let place = random.usize(..bytes.len());
         bytes[place] ^= random.u8(1..);
         assert_eq!(Record::decode(bytes.clone()), Err(Flaw::WrongHash));
+        assert_eq!(skim(&bytes), Err(Flaw::WrongHash));
         // With a hash that fits, the decoder itself is on trial.
         bytes.truncate(stored.len() - 32 - random.usize(..2));
         record::seal(&mut bytes);
-        Record::decode(bytes).ok();
+        if let (skimmed, Ok(record)) = (skim(&bytes), Record::decode(bytes)) {
+            assert_eq!(skimmed, record.follows(&Head::default()).map(|()| record.head()));
+        }
     }
 }
 
@@ -142,6 +146,8 @@ fn a_hole_is_an_error_and_not_the_end() {
     let mut records: Vec<_> = store.after(Head::default()).collect();
     assert_eq!(failure(records.remove(2)), "the log is damaged at record 3, after seq 2: it is missing");
     assert_eq!(records.len(), 2);
+    let passage = store.after(Head::default()).passage(|_| false);
+    assert_eq!(failure(passage), "the log is damaged at record 3, after seq 2: it is missing");
 }
 
 #[test]

@@ -4,15 +4,15 @@ use gpuledger_schema::{AllocationId, Attachment, Grant, Released, ServerName, Te
 use smallvec::SmallVec;
 
 use super::totals::{Side, post_holding, post_sights};
-
+use crate::ahead::Guess;
 use crate::state::{Allocation, Fabric, Gauge, Holding, Lot, Past, Server, ServerIx, Stranding, TenantIx};
 
 impl Fabric {
-    pub(super) fn grant(&mut self, at: Time, grant: &Grant) {
-        let (tenant, id) = (self.tenants.intern(&grant.tenant), grant.allocation);
+    pub(super) fn grant(&mut self, at: Time, grant: &Grant, guess: Guess) {
+        let (tenant, id) = (self.tenants.intern_likely(&grant.tenant, guess.tenant), grant.allocation);
         let mut servers = SmallVec::<[ServerIx; 4]>::new();
         for holds in grant.holds.chunk_by(|left, right| left.server == right.server) {
-            let ix = self.servers.intern(&holds[0].server);
+            let ix = self.servers.intern_likely(&holds[0].server, guess.server);
             servers.push(ix);
             self.change_holds(at, ix, tenant, id, |server| {
                 let holding = server.read_holds(holds);
@@ -26,7 +26,7 @@ impl Fabric {
         }
         let allocation = self.allocations.or_new(id, || {
             self.leases.extend(grant.terms.expires_at.map(|end| (end, id)));
-            Allocation { tenant, created_at: at, terms: grant.terms.clone(), servers: SmallVec::new() }
+            Allocation { id, tenant, created_at: at, terms: grant.terms.clone(), servers: SmallVec::new() }
         });
         let all = &mut allocation.servers;
         all.extend(servers);
@@ -34,11 +34,11 @@ impl Fabric {
         all.dedup();
     }
 
-    pub(super) fn release(&mut self, at: Time, released: &Released) {
-        let (tenant, id) = (self.tenants.intern(&released.tenant), released.allocation);
+    pub(super) fn release(&mut self, at: Time, released: &Released, guess: Guess) {
+        let (tenant, id) = (self.tenants.intern_likely(&released.tenant, guess.tenant), released.allocation);
         let mut left = SmallVec::<[ServerIx; 4]>::new();
         for holds in released.holds.chunk_by(|left, right| left.server == right.server) {
-            let ix = self.servers.intern(&holds[0].server);
+            let ix = self.servers.intern_likely(&holds[0].server, guess.server);
             self.change_holds(at, ix, tenant, id, |server| {
                 let holding = server.read_holds(holds);
                 let index = server.lots.binary_search_by_key(&id, |lot| lot.allocation);

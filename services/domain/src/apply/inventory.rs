@@ -11,23 +11,23 @@ impl Fabric {
             self.index_server(ix, facts);
         }
         change.devices.iter().for_each(|device| self.index_device(ix, device));
-        self.change_hardware(at, ix, |hardware| {
-            hardware.retired = false;
+        self.change_hardware(at, ix, |stated| {
+            stated.retired = false;
             if let Some(facts) = &change.facts {
-                hardware.facts = facts.clone();
+                stated.facts = facts.clone();
             }
-            hardware.devices.reserve_exact(change.devices.len().saturating_sub(hardware.devices.len()));
+            stated.devices.reserve_exact(change.devices.len().saturating_sub(stated.devices.len()));
             for device in &change.devices {
-                match hardware.devices.get_mut(usize::from(device.index)) {
+                match stated.devices.get_mut(usize::from(device.index)) {
                     Some(known) => *known = device.clone(),
-                    None => hardware.devices.push(device.clone()),
+                    None => stated.devices.push(device.clone()),
                 }
             }
         });
     }
 
     fn index_server(&mut self, ix: ServerIx, facts: &ServerFacts) {
-        for alias in &self.servers[ix].hardware.facts.aliases {
+        for alias in &self.servers[ix].hardware.stated.facts.aliases {
             self.server_aliases.remove(alias);
         }
         self.server_aliases.extend(facts.aliases.iter().map(|alias| (alias.clone(), ix)));
@@ -37,7 +37,7 @@ impl Fabric {
     /// A UUID or GUID leads to the device that has it now, else to the one that had it last.
     fn index_device(&mut self, ix: ServerIx, device: &DeviceFacts) {
         let place = (ix, device.index);
-        let former = self.servers[ix].hardware.devices.get(usize::from(device.index));
+        let former = self.servers[ix].hardware.stated.devices.get(usize::from(device.index));
         self.devices += usize::from(former.is_none());
         if let Some(guid) = former.and_then(|former| former.port_guid)
             && device.port_guid != Some(guid)
@@ -46,7 +46,7 @@ impl Fabric {
             self.guids.remove(&guid);
             self.guid_origins.entry(guid).or_insert(None);
         }
-        let origin = (place, self.servers[ix].hardware.retirements);
+        let origin = (place, self.servers[ix].hardware.stated.retirements);
         if let Some(uuid) = &device.uuid {
             if former.is_some_and(|former| former.uuid.is_none()) && self.uuids.get(uuid).is_none() {
                 self.uuid_origins.entry(uuid.clone()).or_insert(origin);
@@ -84,11 +84,11 @@ impl Fabric {
         let ix = self.servers.intern(server);
         self.index_server(ix, &ServerFacts::default());
         self.change_sights(ix, |server| server.sights.clear());
-        self.change_hardware(at, ix, |hardware| {
-            hardware.retired = true;
-            hardware.retirements += 1;
-            hardware.facts = ServerFacts::default();
-            for device in &mut hardware.devices {
+        self.change_hardware(at, ix, |stated| {
+            stated.retired = true;
+            stated.retirements += 1;
+            stated.facts = ServerFacts::default();
+            for device in &mut stated.devices {
                 (device.absent, device.gpu_id) = (true, None);
                 device.sources.clear();
             }
@@ -97,13 +97,11 @@ impl Fabric {
 
     pub(super) fn quarantine(&mut self, at: Time, target: &Target, on: bool) {
         let ix = self.servers.intern(&target.server);
-        self.change_hardware(at, ix, |hardware| {
-            let devices = hardware.identify(&target.gpu_ids, &target.devices);
-            match (devices.is_empty(), on) {
-                (true, _) => hardware.server_quarantined = on,
-                (false, true) => hardware.quarantines |= &devices,
-                (false, false) => hardware.quarantines -= &devices,
-            }
+        let devices = self.servers[ix].hardware.identify(&target.gpu_ids, &target.devices);
+        self.change_hardware(at, ix, |stated| match (devices.is_empty(), on) {
+            (true, _) => stated.server_quarantined = on,
+            (false, true) => stated.quarantines |= &devices,
+            (false, false) => stated.quarantines -= &devices,
         });
     }
 }

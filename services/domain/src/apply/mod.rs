@@ -4,30 +4,37 @@ mod evidence;
 mod holds;
 mod inventory;
 mod partitions;
+mod replay;
 mod totals;
 
-use gpuledger_schema::{CommandEntry, Entry, Event, FabricName, FabricSettings, Plane, TenantProfile, Time};
+use std::borrow::Borrow;
+use std::slice;
+
+use gpuledger_schema::{Entry, Event, FabricName, FabricSettings, Plane, TenantProfile, Time};
+pub use replay::Replay;
 
 use crate::State;
+use crate::ahead::Guess;
 use crate::collections::Shared;
 use crate::state::{Account, EastWest, Fabric, Token, aliases_of};
 
 impl State {
-    /// Replays entries of a record that was written at `at`.
+    /// Applies entries of a record that was written at `at`.
     pub fn apply_all(&mut self, at: Time, entries: &[Entry]) {
-        for (index, entry) in entries.iter().enumerate() {
-            self.expect_entries(&entries[index + 1..]);
-            self.apply(at, entry);
-        }
+        entries.chunk_by(are_of_one_fabric).for_each(|run| self.apply_run(at, run));
     }
 
     pub fn apply(&mut self, at: Time, entry: &Entry) {
+        self.apply_run(at, slice::from_ref(entry));
+    }
+
+    /// Commands of one fabric, or one other entry.
+    fn apply_run(&mut self, at: Time, run: &[Entry]) {
         self.time = at;
-        match entry {
-            Entry::Command(command) => {
-                if !command.events.is_empty() {
-                    self.apply_events(at, command);
-                }
+        match &run[0] {
+            Entry::Command(first) => {
+                let events: Vec<_> = run.iter().flat_map(Entry::events).map(|event| (at, event)).collect();
+                self.apply_events(&first.fabric, &events, at);
             }
             Entry::EpochStarted { ledger, epoch } => {
                 self.ledger = *ledger;
@@ -44,13 +51,15 @@ impl State {
         }
     }
 
-    fn apply_events(&mut self, at: Time, command: &CommandEntry) {
-        if let Some(Event::FabricCreated(settings)) = command.events.first() {
-            self.add_fabric(at, &command.fabric, *settings);
+    fn apply_events(&mut self, fabric: &FabricName, events: &[(Time, impl Borrow<Event>)], until: Time) {
+        if let Some((at, first)) = events.first() {
+            if let Event::FabricCreated(settings) = first.borrow() {
+                self.add_fabric(*at, fabric, *settings);
+            }
+            self.fabrics[fabric].apply_in_turn(events);
         }
-        let fabric = &mut *self.fabrics[&command.fabric];
-        command.events.iter().for_each(|event| fabric.apply(at, event));
-        self.advance(at, &command.events);
+        // Another fabric's later commands may have come first.
+        self.advance(self.time.max(until), events.iter().map(|(_, event)| event.borrow()));
     }
 
     pub(crate) fn add_fabric(&mut self, at: Time, name: &FabricName, settings: FabricSettings) {
@@ -58,7 +67,7 @@ impl State {
     }
 
     /// What remains to be done once a fabric has applied these events.
-    pub(crate) fn advance(&mut self, at: Time, events: &[Event]) {
+    pub(crate) fn advance<'a>(&mut self, at: Time, events: impl ExactSizeIterator<Item = &'a Event>) {
         self.time = at;
         self.seq += events.len() as u64;
         for event in events {
@@ -77,11 +86,15 @@ impl State {
     }
 }
 
+fn are_of_one_fabric(left: &Entry, right: &Entry) -> bool {
+    matches!((left, right), (Entry::Command(left), Entry::Command(right)) if left.fabric == right.fabric)
+}
+
 impl Fabric {
-    pub(crate) fn apply(&mut self, at: Time, event: &Event) {
+    pub(crate) fn apply(&mut self, at: Time, event: &Event, guess: Guess) {
         match event {
-            Event::Allocated(grant) | Event::Assigned(grant) => self.grant(at, grant),
-            Event::Released(released) => self.release(at, released),
+            Event::Allocated(grant) | Event::Assigned(grant) => self.grant(at, grant, guess),
+            Event::Released(released) => self.release(at, released, guess),
             Event::AttachmentShared { tenant, server } => self.share_attachment(at, tenant, server),
             Event::Renewed { allocation, expires_at, .. } => self.renew(*allocation, *expires_at),
 

@@ -8,7 +8,7 @@ use std::ops::{AddAssign, SubAssign};
 use gpuledger_schema::{Planes, Time};
 
 use crate::collections::Table;
-use crate::state::{Fabric, Gauge, Hardware, Holding, Server, ServerIx, Tenant, TenantIx};
+use crate::state::{Fabric, Gauge, Holding, Server, ServerIx, Sight, Stated, Tenant, TenantIx};
 use crate::usage;
 
 #[derive(Clone, Copy)]
@@ -42,16 +42,22 @@ pub(super) fn post_holding(tenant: &mut Tenant, at: Time, gauge: Gauge, holding:
 }
 
 /// One tenant's holds can turn another's leak into a conflict, so every sight on the server is posted.
+#[inline]
 pub(super) fn post_sights(tenants: &mut Table<Tenant>, planes: Planes, server: &Server, side: Side) {
     for sight in server.sights.iter().filter(|sight| !sight.suspected) {
-        let excess = server.excess_now(planes, sight);
-        let (leak, conflict) = server.split_excess(sight.tenant, &sight.measure, &excess);
-        tenants[sight.tenant].change_gap(&sight.source, &sight.measure, |gap| {
-            side.post(&mut gap.shown, sight.reading.count.into());
-            side.post(&mut gap.leak, leak.size().into());
-            side.post(&mut gap.conflict, conflict.size().into());
-        });
+        post_sight(&mut tenants[sight.tenant], planes, server, sight, side);
     }
+}
+
+#[inline(never)]
+fn post_sight(tenant: &mut Tenant, planes: Planes, server: &Server, sight: &Sight, side: Side) {
+    let excess = server.excess_now(planes, sight);
+    let (leak, conflict) = server.split_excess(sight.tenant, &sight.measure, &excess);
+    tenant.change_gap(&sight.source, &sight.measure, |gap| {
+        side.post(&mut gap.shown, sight.reading.count.into());
+        side.post(&mut gap.leak, leak.size().into());
+        side.post(&mut gap.conflict, conflict.size().into());
+    });
 }
 
 impl Fabric {
@@ -64,12 +70,10 @@ impl Fabric {
         post_sights(&mut self.tenants, gauge.planes, server, side);
     }
 
-    pub(super) fn change_hardware(&mut self, at: Time, ix: ServerIx, change: impl FnOnce(&mut Hardware)) {
+    pub(super) fn change_hardware(&mut self, at: Time, ix: ServerIx, change: impl FnOnce(&mut Stated)) {
         self.post_server(at, ix, Side::Out);
         let server = &mut self.servers[ix];
-        let hardware = &mut *server.hardware;
-        change(hardware);
-        hardware.derive();
+        server.hardware.restate(change);
         self.room.hardware_changed(server);
         self.post_server(at, ix, Side::In);
     }

@@ -1,5 +1,6 @@
 //! Persistent collections, which make a copy of the whole state cost nothing.
 
+mod interned;
 mod table;
 
 use std::ops::{Deref, DerefMut};
@@ -9,6 +10,7 @@ use bincode::enc::Encoder;
 use bincode::error::{DecodeError, EncodeError};
 use bincode::{BorrowDecode, Decode, Encode};
 use imbl::shared_ptr::DefaultSharedPtr;
+pub(crate) use interned::Interned;
 pub(crate) use table::{Id, Row, Table};
 use triomphe::Arc;
 
@@ -65,6 +67,14 @@ impl<T> Shared<T> {
     }
 }
 
+impl<T: Clone> Shared<T> {
+    #[cold]
+    #[inline(never)]
+    fn unshare(&mut self) -> &mut T {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
@@ -82,7 +92,8 @@ impl<T> Deref for Shared<T> {
 impl<T: Clone> DerefMut for Shared<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        Arc::make_mut(&mut self.0)
+        // `make_mut` alone does the same, but is too large to be inlined.
+        if self.0.is_unique() { Arc::get_mut(&mut self.0).expect("it is unique") } else { self.unshare() }
     }
 }
 

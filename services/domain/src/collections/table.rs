@@ -5,11 +5,12 @@ use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::ops::{Bound, Index, IndexMut};
 
+use arrayvec::ArrayVec;
 use bincode::de::{BorrowDecoder, Decoder};
 use bincode::enc::Encoder;
 use bincode::error::{DecodeError, EncodeError};
 use bincode::{BorrowDecode, Decode, Encode};
-use foldhash::quality::RandomState;
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::{Map, Shared};
@@ -63,14 +64,14 @@ impl<R> PartialOrd for Id<R> {
 /// copy takes one page of rows, or one part of the names, and the short list that leads to it.
 #[derive(Clone)]
 pub(crate) struct Table<R: Row> {
-    pages: Parts<Vec<Shared<R>>>,
+    pages: Vec<Page<R>>,
     /// Holds no names, and so is small enough to stay in the processor's cache.
-    by_name: Parts<HashTable<Id<R>>>,
+    by_name: Shared<[Shared<HashTable<Id<R>>>; NAME_PARTS]>,
     hasher: RandomState,
     sorted: Map<R::Name, Id<R>>,
 }
 
-type Parts<T> = Shared<Vec<Shared<T>>>;
+type Page<R> = Shared<ArrayVec<Shared<R>, PAGE_ROWS>>;
 
 const PAGE_ROWS: usize = 256;
 const NAME_PARTS: usize = 128;
@@ -80,31 +81,38 @@ fn part_of(hash: u64) -> usize {
     (hash >> 32) as usize % NAME_PARTS
 }
 
-fn row_in<R>(pages: &Parts<Vec<Shared<R>>>, id: Id<R>) -> &R {
+fn row_in<R>(pages: &[Page<R>], id: Id<R>) -> &R {
     &pages[id.number() / PAGE_ROWS][id.number() % PAGE_ROWS]
 }
 
 impl<R: Row> Table<R> {
     pub(crate) fn find(&self, name: &str) -> Option<&R> {
-        self.id_of(name).map(|id| &self[id])
-    }
-
-    fn id_of(&self, name: &str) -> Option<Id<R>> {
-        let hash = self.hasher.hash_one(name);
-        self.by_name[part_of(hash)].find(hash, |&id| self[id].name().borrow() == name).copied()
+        self.search(name, |id| self[id].name().borrow() == name).map(|id| &self[id])
     }
 
     /// Nearly always the row of this name, found without reading it.
-    pub(crate) fn guess(&self, name: &str) -> Option<&R> {
-        let hash = self.hasher.hash_one(name);
-        self.by_name[part_of(hash)].find(hash, |_| true).map(|&id| &self[id])
+    pub(crate) fn guess(&self, name: &str) -> Option<Id<R>> {
+        self.search(name, |_| true)
     }
 
     /// The row of this name, which is added if there is none.
     pub(crate) fn intern(&mut self, name: &R::Name) -> Id<R> {
-        self.id_of(name.borrow()).unwrap_or_else(|| self.push(|id| R::named(name.clone(), id)))
+        let known = self.search(name.borrow(), |id| self[id].name() == name);
+        known.unwrap_or_else(|| self.push(|id| R::named(name.clone(), id)))
     }
 
+    /// As [`Self::intern`], without a search if the guess is right.
+    #[inline]
+    pub(crate) fn intern_likely(&mut self, name: &R::Name, guess: Option<Id<R>>) -> Id<R> {
+        guess.filter(|&id| self[id].name() == name).unwrap_or_else(|| self.intern(name))
+    }
+
+    fn search(&self, name: &str, is_it: impl Fn(Id<R>) -> bool) -> Option<Id<R>> {
+        let hash = self.hasher.hash_one(name);
+        self.by_name[part_of(hash)].find(hash, |&id| is_it(id)).copied()
+    }
+
+    #[cold]
     fn push(&mut self, row: impl FnOnce(Id<R>) -> R) -> Id<R> {
         let id =
             Id(u32::try_from(self.sorted.len()).expect("fewer than 2^32 rows fit in memory"), PhantomData);
@@ -155,8 +163,8 @@ impl std::ops::RangeBounds<str> for Span {
 impl<R: Row> Default for Table<R> {
     fn default() -> Self {
         Self {
-            pages: Shared::default(),
-            by_name: Shared::new(vec![Shared::default(); NAME_PARTS]),
+            pages: Vec::new(),
+            by_name: Shared::new(std::array::repeat(Shared::default())),
             hasher: RandomState::default(),
             sorted: Map::default(),
         }
@@ -178,6 +186,7 @@ impl<R: Row> Index<Id<R>> for Table<R> {
 }
 
 impl<R: Row> IndexMut<Id<R>> for Table<R> {
+    #[inline(always)]
     fn index_mut(&mut self, id: Id<R>) -> &mut R {
         &mut self.pages[id.number() / PAGE_ROWS][id.number() % PAGE_ROWS]
     }

@@ -3,12 +3,11 @@
 use gpuledger_schema::ServerName;
 
 use super::Draft;
-use crate::collections::Shared;
 use crate::state::{Hardware, ServerIx};
 
 impl Draft<'_> {
     /// `changed` are servers with the hardware that they had before this `sync`.
-    pub(super) fn advise_on(&mut self, changed: Vec<(ServerIx, Shared<Hardware>)>) {
+    pub(super) fn advise_on(&mut self, changed: Vec<(ServerIx, Hardware)>) {
         let (mut gone, mut grown) = (Vec::new(), Vec::<ServerName>::new());
         for (ix, before) in changed {
             let server = &self.fabric.servers[ix];

@@ -244,7 +244,7 @@ impl Draft<'_> {
             .for_each(|(server, holding)| self.fabric.servers[*server].write_holds(holding, &mut holds));
         for holds in runs(holds).filter(|holds| !holds.is_empty()) {
             let tenant = self.fabric.tenants[tenant].name.clone();
-            self.emit(event(Grant { tenant, allocation, holds, terms: terms.clone() }));
+            self.emit(event(Grant { tenant, allocation, holds: holds.into(), terms: terms.clone().into() }));
         }
         if !picks.is_empty() {
             self.number_latecomer(tenant);

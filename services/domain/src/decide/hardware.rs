@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuledger_schema::{
     Code, DeviceIndex, Event, FindingKind, Health, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire,
-    Target, UnitState,
+    Target, Terms, UnitState,
 };
 use itertools::Itertools;
 
@@ -20,8 +20,9 @@ impl Draft<'_> {
         let devices = match (&fields.gpu_ids, &fields.device) {
             (Some(slots), _) => server.gpus_in(slots)?,
             (None, Some(name)) => {
-                let known = hardware.devices.iter().map(|device| device.name.as_str());
-                let by_uuid = hardware.devices.iter().find(|device| device.uuid.as_ref() == Some(name));
+                let known = hardware.stated.devices.iter().map(|device| device.name.as_str());
+                let by_uuid =
+                    hardware.stated.devices.iter().find(|device| device.uuid.as_ref() == Some(name));
                 let device = hardware.device_named(name).or(by_uuid.map(|device| device.index));
                 let unknown =
                     || not_found(Code::DeviceNotFound, "device", name, known, "list the server's devices");
@@ -29,15 +30,22 @@ impl Draft<'_> {
             }
             (None, None) => DeviceSet::EMPTY,
         };
-        let changing = if on { &devices - &hardware.quarantines } else { &devices & &hardware.quarantines };
-        if !changing.is_empty() || (devices.is_empty() && hardware.server_quarantined != on) {
+        let changing = if on {
+            &devices - &hardware.stated.quarantines
+        } else {
+            &devices & &hardware.stated.quarantines
+        };
+        if !changing.is_empty() || (devices.is_empty() && hardware.stated.server_quarantined != on) {
             let target = target(server, &changing);
             self.emit(if on { Event::Quarantined(target) } else { Event::Unquarantined(target) });
         }
 
         let hardware = self.fabric.servers[ix].hardware.clone();
-        let still =
-            if devices.is_empty() { hardware.quarantines.clone() } else { &hardware.quarantined & &devices };
+        let still = if devices.is_empty() {
+            hardware.stated.quarantines.clone()
+        } else {
+            &hardware.quarantined & &devices
+        };
         if !on {
             let devices = still.iter().map(|device| hardware.describe(device));
             self.warn_of("another quarantine, which was not named, still applies to", devices);
@@ -102,7 +110,7 @@ impl Draft<'_> {
             to_server,
         });
         for (tenant, cut, arriving) in &moves {
-            let terms = self.fabric.allocations[cut.allocation].terms.clone();
+            let terms = Terms::clone(&self.fabric.allocations[cut.allocation].terms);
             self.emit_grant(*tenant, cut.allocation, &[(to, arriving.clone())], terms, Event::Allocated);
         }
         for (tenant, cut, _) in moves {
@@ -115,7 +123,7 @@ impl Draft<'_> {
         for name in servers {
             let server = self.fabric.server_known_as(name).map_or_else(|| self.fabric.server(name), Ok)?;
             let (ix, name, tenants) = (server.ix, server.name.clone(), server.tenants().collect_vec());
-            if server.hardware.retired {
+            if server.hardware.stated.retired {
                 continue;
             }
             if !force && !tenants.is_empty() {

@@ -32,10 +32,10 @@ impl Draft<'_> {
             }
             let name = known.map_or(&spec.name, |server| &server.name).clone();
             let hardware = known.map_or(&nothing, |server| &server.hardware);
-            let facts = merge_facts(hardware.facts.clone(), source, spec);
+            let facts = merge_facts(hardware.stated.facts.clone(), source, spec);
             let held = known.map_or_default(|server| server.others(None));
-            let devices = merge_devices(&hardware.devices, &held.drawn_on(), source, spec);
-            if facts.aliases != hardware.facts.aliases {
+            let devices = merge_devices(&hardware.stated.devices, &held.drawn_on(), source, spec);
+            if facts.aliases != hardware.stated.facts.aliases {
                 self.check_server_aliases(&name, &facts)?;
             }
             let elsewhere = |place: &&Place| known.is_none_or(|server| server.ix != place.0);
@@ -101,11 +101,11 @@ impl Draft<'_> {
         mut devices: Vec<DeviceFacts>,
     ) -> Decision<ServerIx> {
         let known = self.fabric.servers.find(name).map(|server| &server.hardware);
-        let mut is_new = known.is_none_or(|hardware| hardware.retired);
+        let mut is_new = known.is_none_or(|hardware| hardware.stated.retired);
         let mut facts =
-            Some(facts).filter(|facts| is_new || known.is_some_and(|known| known.facts != *facts));
+            Some(facts).filter(|facts| is_new || known.is_some_and(|known| known.stated.facts != *facts));
         let is_changed = |device: &DeviceFacts| {
-            known.and_then(|known| known.devices.get(usize::from(device.index))) != Some(device)
+            known.and_then(|known| known.stated.devices.get(usize::from(device.index))) != Some(device)
         };
         if facts.is_some() || devices.iter().any(is_changed) {
             check_tree(name, &devices)?;
@@ -139,16 +139,16 @@ impl Draft<'_> {
                 .iter()
                 .any(|sight| old.excess_now(self.fabric.planes(), sight).gpus.contains(from.1));
             let uuid = hardware.device(from.1).uuid.clone().expect("it was found by its UUID");
-            if !hardware.retired {
-                let mut devices = hardware.devices.clone();
+            if !hardware.stated.retired {
+                let mut devices = hardware.stated.devices.clone();
                 say(&mut devices[usize::from(from.1)], source, Condition::Absent);
-                self.change_server(&name, source, hardware.facts.clone(), devices)?;
+                self.change_server(&name, source, hardware.stated.facts.clone(), devices)?;
                 moved.push(format!("{uuid} ({name} to {})", self.fabric.servers[to.0].name));
             }
             let still_gpu =
                 hardware.gpus.contains(from.1) && self.fabric.servers[to.0].hardware.gpus.contains(to.1);
             let left_behind = (held && !(still_gpu && self.move_holds(from, to, false).is_ok())) || leaking;
-            if left_behind || hardware.quarantines.contains(from.1) {
+            if left_behind || hardware.stated.quarantines.contains(from.1) {
                 let target = hardware::target(&self.fabric.servers[to.0], &DeviceSet::from_iter([to.1]));
                 self.emit(Event::Quarantined(target));
             }
@@ -201,8 +201,9 @@ impl Draft<'_> {
             .iter()
             .for_each(|subject| self.close(subject, ClosureCause::SourceForgotten));
 
-        for server in self.fabric.servers.clone().iter().filter(|server| !server.hardware.retired) {
-            let (mut facts, mut devices) = (server.hardware.facts.clone(), server.hardware.devices.clone());
+        for server in self.fabric.servers.clone().iter().filter(|server| !server.hardware.stated.retired) {
+            let (mut facts, mut devices) =
+                (server.hardware.stated.facts.clone(), server.hardware.stated.devices.clone());
             facts.sources.retain(|word| word.source != *source);
             for device in &mut devices {
                 device.sources.retain(|word| word.source != *source);

@@ -188,7 +188,7 @@ fn settle_totals(fabric: &Fabric, listing: &mut Listing, unplaced: BTreeMap<(Ten
 
 impl Strays {
     fn server<'a>(&mut self, fabric: &'a Fabric, name: &ServerName) -> Option<&'a Server> {
-        let server = fabric.server_known_as(name).filter(|server| !server.hardware.retired);
+        let server = fabric.server_known_as(name).filter(|server| !server.hardware.stated.retired);
         if server.is_none() {
             self.servers.insert(name.clone());
         }
@@ -200,7 +200,7 @@ impl Strays {
         let server = hold.server.as_ref().and_then(|name| self.server(fabric, name));
         let is_gpu = |&(server, device): &Place| {
             let hardware = &fabric.servers[server].hardware;
-            hardware.gpus.contains(device) && !hardware.retired
+            hardware.gpus.contains(device) && !hardware.stated.retired
         };
         // One GPU may be named in several ways, so only the way with the most strays counts.
         let (mut gpus, mut unknown) = (SmallVec::<[Place; 8]>::new(), [0; 3]);

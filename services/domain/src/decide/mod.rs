@@ -25,6 +25,7 @@ use gpuledger_schema::{
 };
 
 pub(crate) use self::grant::Pick;
+use crate::ahead::Guess;
 use crate::answer::answer;
 use crate::state::Fabric;
 use crate::{Need, State, permit, receipt};
@@ -84,7 +85,7 @@ impl State {
         let stands = !matches!(&entry.result, Decided::Refused(refusal) if !refusal.code.is_by_state());
         let logged = !command.dry_run && stands && (entry.receipt.is_some() || !entry.events.is_empty());
         if logged {
-            state.advance(at, &entry.events);
+            state.advance(at, entry.events.iter());
         }
         let seq = if logged { state.seq } else { unmoved };
         let fabric = state.fabrics.get(&command.fabric).map(|fabric| &**fabric);
@@ -166,7 +167,7 @@ impl<'a> Draft<'a> {
     }
 
     fn emit(&mut self, event: Event) {
-        self.fabric.apply(self.at, &event);
+        self.fabric.apply(self.at, &event, Guess::default());
         self.events.push(event);
     }
 

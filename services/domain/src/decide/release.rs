@@ -37,7 +37,7 @@ impl Draft<'_> {
         // It takes the units on the `named` planes, and on `planes` the ports that go with those.
         let mut cut = |server: &Server, slots: Option<&[GpuId]>, named: Planes, planes: Planes| -> Decision {
             // Nothing is held on a retired server, so releasing it succeeds.
-            if !server.hardware.retired {
+            if !server.hardware.stated.retired {
                 let gpus = slots
                     .map(|slots| server.gpus_in(slots))
                     .transpose()?
@@ -150,7 +150,7 @@ impl Draft<'_> {
                 self.emit(Event::Released(Released {
                     tenant: name.clone(),
                     allocation,
-                    holds,
+                    holds: holds.into(),
                     cause,
                     ended,
                 }));

@@ -71,7 +71,7 @@ impl Fabric {
     /// What the tenant gave back of a measure and the source does not name, latest first.
     fn releases(&self, Claim { source, tenant, measure }: Claim) -> Vec<(Time, ServerIx, Reading)> {
         let mut releases = Vec::new();
-        for server in self.servers_of(tenant).filter(|server| !server.hardware.retired) {
+        for server in self.servers_of(tenant).filter(|server| !server.hardware.stated.retired) {
             let read = |holding: &_| self.gauge(server).read(measure, holding);
             let mut known = read(&server.holding(tenant.ix));
             if let Some(sight) = server.sight(&source.name, tenant.ix, measure, false) {

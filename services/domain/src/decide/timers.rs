@@ -30,7 +30,7 @@ impl State {
             draft.open_strandings();
             draft.open_stale_sources(up_since);
             let Draft { events, warnings, .. } = draft;
-            self.advance(at, &events);
+            self.advance(at, events.iter());
             let (actor, result) = (Caller::LEDGER.name, Decided::Applied);
             entries.push(Entry::Command(CommandEntry {
                 fabric,

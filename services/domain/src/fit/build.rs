@@ -36,8 +36,8 @@ pub(super) struct Part {
 impl Layout {
     pub(super) fn of(hardware: &Hardware) -> Self {
         let order = |device: &&DeviceFacts| (device.gpu_id.is_none(), device.gpu_id, device.name.clone());
-        let parts = hardware.devices.iter().sorted_by_key(order).filter_map(|device| {
-            let gpu = lineage(&hardware.devices, device.index).find(|above| above.is_gpu());
+        let parts = hardware.stated.devices.iter().sorted_by_key(order).filter_map(|device| {
+            let gpu = lineage(&hardware.stated.devices, device.index).find(|above| above.is_gpu());
             // A GPU that lost its slot is only history.
             gpu.is_none_or(|gpu| gpu.gpu_id.is_some()).then(|| Part {
                 index: device.index,
@@ -51,7 +51,7 @@ impl Layout {
                 resources: device.resources.clone(),
             })
         });
-        let facts = &hardware.facts;
+        let facts = &hardware.stated.facts;
         Self { traits: facts.traits.clone(), resources: facts.resources.clone(), parts: parts.collect() }
     }
 }
@@ -83,9 +83,9 @@ impl Build {
             let of_model = Some(of_model & &gpus).filter(|gpus| !gpus.is_empty())?;
             Some((Product::parse(model.as_ref()?), of_model))
         });
-        let mut below = vec![DeviceSet::EMPTY; hardware.devices.len()];
+        let mut below = vec![DeviceSet::EMPTY; hardware.stated.devices.len()];
         for part in parts {
-            for above in lineage(&hardware.devices, part.index).skip(1) {
+            for above in lineage(&hardware.stated.devices, part.index).skip(1) {
                 below[usize::from(above.index)].insert(part.index);
             }
         }

@@ -5,6 +5,7 @@ use bincode::{Decode, Encode};
 use super::build::{Build, Layout};
 use super::room::Room;
 use super::shelf::Shelf;
+
 use crate::collections::{Map, Shared};
 use crate::state::{Hardware, Server};
 
@@ -21,6 +22,8 @@ pub(crate) struct Index {
     builds: Map<BuildId, Shared<Build>>,
     /// Each layout's build, and how many servers have it.
     layouts: Map<Shared<Layout>, (BuildId, u32)>,
+    /// Only inside a [`Replay`](crate::Replay).
+    is_paused: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Encode, Decode)]
@@ -33,19 +36,32 @@ impl Index {
     pub(crate) fn hardware_changed(&mut self, server: &Server) {
         let (shelf, seat) = self.place_of(server).unwrap_or_else(|| self.add(server));
         let hardware = &server.hardware;
-        let build = (!hardware.retired).then(|| self.count_in(hardware));
+        let build = (!hardware.stated.retired).then(|| self.count_in(hardware));
         if let Some(&former) = self.shelves[shelf].inventory.builds.key_of(seat) {
             self.count_out(former);
         }
         let inventory = &mut *self.shelves[shelf].inventory;
         inventory.builds.set(seat, build);
-        inventory.labels.set(seat, hardware.facts.labels.clone());
+        inventory.labels.set(seat, hardware.stated.facts.labels.clone());
         self.holds_changed(server);
     }
 
     pub(crate) fn holds_changed(&mut self, server: &Server) {
-        let (shelf, seat) = self.place_of(server).expect("inventory comes before holds");
-        self.shelves[shelf].rooms.set(seat, [Room::of(server)]);
+        if !self.is_paused {
+            let (shelf, seat) = self.place_of(server).expect("inventory comes before holds");
+            self.shelves[shelf].rooms.put(seat, Room::of(server));
+        }
+    }
+
+    /// Stops following holds.
+    pub(crate) fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    pub(crate) fn resume<'a>(&mut self, servers: impl Iterator<Item = &'a Server>) {
+        if std::mem::take(&mut self.is_paused) {
+            servers.for_each(|server| self.holds_changed(server));
+        }
     }
 
     /// By the names of their servers.

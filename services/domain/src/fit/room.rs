@@ -40,10 +40,11 @@ impl Room {
     }
 }
 
+#[inline(never)]
 fn most_left(server: &Server) -> Resources {
     let held = server.others(None);
     let whole = held.gpus();
-    let devices = server.hardware.devices.iter().map(|device| device.index);
+    let devices = server.hardware.stated.devices.iter().map(|device| device.index);
     let mut most = BTreeMap::<Name, u64>::new();
     for owner in devices.filter(|&device| !whole.contains(device)).map(Some).chain([None]) {
         for (resource, offered) in server.hardware.resources(owner) {

@@ -82,7 +82,7 @@ impl<'a> Search<'a> {
         let Some(key) = &self.shape.want.same_label else { return self.first(count) };
         let (batches, mut domains) = self.domains(key)?;
         for lead in leads(self.fabric, &batches) {
-            let value = lead.server.hardware.facts.labels[key].as_str();
+            let value = lead.server.hardware.stated.facts.labels[key].as_str();
             let Some(domain) = domains.get(value) else { continue };
             let Some(first) = self.examine(lead)? else { continue };
             let later =
@@ -103,7 +103,7 @@ impl<'a> Search<'a> {
         let Some(key) = &self.shape.want.same_label else { return self.first(usize::MAX) };
         let (batches, _) = self.domains(key)?;
         let mut fits = self.fits(leads(self.fabric, &batches), usize::MAX)?;
-        let value = |fit: &Fit<'a>| &fit.server.hardware.facts.labels[key];
+        let value = |fit: &Fit<'a>| &fit.server.hardware.stated.facts.labels[key];
         let (sizes, before) = (fits.iter().counts_by(value), fits.len());
         fits.retain(|fit| sizes[value(fit)] >= self.server_count());
         self.tally.add(Cause::TooFewWithLabel, (before - fits.len()) as u64);

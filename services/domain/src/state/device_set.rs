@@ -8,11 +8,40 @@ use gpuledger_schema::{DeviceIndex, limits};
 const HIGH_WORDS: usize = limits::SERVER_DEVICES_EVER / 64 - 1;
 
 /// A bit for each device. Nearly every server has at most 64, and then the set is one word.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
 pub(crate) struct DeviceSet {
     low: u64,
     /// Never all zero, so that equal sets look alike.
-    high: Option<Box<[u64; HIGH_WORDS]>>,
+    high: Option<High>,
+}
+
+/// The words after the first. All work on them is out of line, so that the work on one word is inlined.
+#[derive(Debug, Eq, Hash, Encode, Decode)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "the two agree")]
+struct High(Box<[u64; HIGH_WORDS]>);
+
+impl High {
+    #[cold]
+    #[inline(never)]
+    fn len(&self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+}
+
+impl Clone for High {
+    #[cold]
+    #[inline(never)]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl PartialEq for High {
+    #[cold]
+    #[inline(never)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
 }
 
 impl DeviceSet {
@@ -22,9 +51,9 @@ impl DeviceSet {
         self.low == 0 && self.high.is_none()
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> u64 {
-        let high = self.high.as_ref().map_or(0, |words| words.iter().map(|word| word.count_ones()).sum());
-        u64::from(self.low.count_ones() + high)
+        u64::from(self.low.count_ones() + self.high.as_ref().map_or(0, High::len))
     }
 
     pub(crate) fn contains(&self, device: DeviceIndex) -> bool {
@@ -34,7 +63,7 @@ impl DeviceSet {
     pub(crate) fn insert(&mut self, device: DeviceIndex) {
         let word = match usize::from(device / 64) {
             0 => &mut self.low,
-            index => &mut self.high.get_or_insert_with(|| Box::new([0; HIGH_WORDS]))[index - 1],
+            index => &mut self.high.get_or_insert_with(|| High(Box::new([0; HIGH_WORDS]))).0[index - 1],
         };
         *word |= 1 << (device % 64);
     }
@@ -54,12 +83,12 @@ impl DeviceSet {
     }
 
     fn words(&self) -> impl Iterator<Item = u64> {
-        let high = self.high.as_deref().map_or(&[][..], |words| words);
+        let high = self.high.as_ref().map_or(&[][..], |high| &*high.0);
         std::iter::once(self.low).chain(high.iter().copied())
     }
 
     fn word(&self, index: usize) -> u64 {
-        if index == 0 { self.low } else { self.high.as_ref().map_or(0, |words| words[index - 1]) }
+        if index == 0 { self.low } else { self.high.as_ref().map_or(0, |high| high.0[index - 1]) }
     }
 
     #[inline]
@@ -78,9 +107,10 @@ impl DeviceSet {
     }
 
     #[cold]
-    fn combine_high(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Option<Box<[u64; HIGH_WORDS]>> {
+    #[inline(never)]
+    fn combine_high(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Option<High> {
         let words = std::array::from_fn(|index| operation(self.word(index + 1), other.word(index + 1)));
-        (words != [0; HIGH_WORDS]).then(|| Box::new(words))
+        (words != [0; HIGH_WORDS]).then(|| High(Box::new(words)))
     }
 }
 

@@ -155,8 +155,8 @@ impl Fabric {
     }
 
     pub(crate) fn server(&self, name: &str) -> Result<&Server, Refusal> {
-        self.server_known_as(name).filter(|server| !server.hardware.retired).ok_or_else(|| {
-            let known = self.servers.around(name).filter(|server| !server.hardware.retired);
+        self.server_known_as(name).filter(|server| !server.hardware.stated.retired).ok_or_else(|| {
+            let known = self.servers.around(name).filter(|server| !server.hardware.stated.retired);
             let known = known.map(|server| server.name.as_str());
             not_found(Code::ServerNotFound, "server", name, known, "a sync of inventory adds one")
         })
@@ -166,11 +166,11 @@ impl Fabric {
     pub(crate) fn server_known_as(&self, name: &str) -> Option<&Server> {
         let named = self.servers.find(name);
         let aliased = || self.server_aliases.get(name).map(|&ix| &self.servers[ix]);
-        named.filter(|server| !server.hardware.retired).or_else(aliased).or(named)
+        named.filter(|server| !server.hardware.stated.retired).or_else(aliased).or(named)
     }
 
     pub(crate) fn servers_in_service(&self) -> impl Iterator<Item = &Server> {
-        self.servers.iter().filter(|server| !server.hardware.retired)
+        self.servers.iter().filter(|server| !server.hardware.stated.retired)
     }
 
     pub(crate) fn servers_of<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Server> {

@@ -1,5 +1,7 @@
 //! A server's inventory, with the sets that commands work on.
 
+use std::ops::Deref;
+
 use bincode::{Decode, Encode};
 use gpuledger_schema::{
     Condition, DeviceFacts, DeviceIndex, GpuId, GpuIds, Health, Name, Resources, ServerFacts, limits,
@@ -7,11 +9,21 @@ use gpuledger_schema::{
 use smallvec::SmallVec;
 
 use super::DeviceSet;
+use crate::collections::{Interned, Shared};
 
 type Groups<K> = SmallVec<[(K, DeviceSet); 1]>;
 
+/// It dereferences to the sets.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub(crate) struct Hardware {
+    pub stated: Shared<Stated>,
+    /// Most servers of a fleet have the same, which so stay in the processor's cache.
+    sets: Interned<Sets>,
+}
+
+/// What sources and operators have said of a server.
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+pub(crate) struct Stated {
     pub facts: ServerFacts,
     /// By their `index`.
     pub devices: Vec<DeviceFacts>,
@@ -21,8 +33,11 @@ pub(crate) struct Hardware {
     pub server_quarantined: bool,
     /// The devices that an operator named.
     pub quarantines: DeviceSet,
+}
 
-    // The rest follows from the above, by `derive`. A device has the faults of all that is above it.
+/// What follows from that. A device has the faults of all that is above it.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Encode, Decode)]
+pub(crate) struct Sets {
     pub gpus: DeviceSet,
     /// The GPUs that make up the server: all but the absent ones that lost their slot.
     pub slotted: DeviceSet,
@@ -39,32 +54,58 @@ pub(crate) struct Hardware {
     pub resource_names: Groups<Name>,
 }
 
-impl Hardware {
-    pub(crate) fn derive(&mut self) {
-        let gpus = || self.devices.iter().filter(|device| device.is_gpu());
-        self.gpus = gpus().map(|gpu| gpu.index).collect();
-        self.slots = gpus().filter_map(|gpu| Some((gpu.gpu_id?, gpu.index))).collect();
-        self.slots.sort_unstable();
-        self.slotted = self.slots.iter().map(|&(_, gpu)| gpu).collect();
-        self.gpus_have_parts =
-            self.devices.iter().filter_map(|device| device.parent).any(|above| self.gpus.contains(above));
-        self.models = group(gpus().map(|gpu| (gpu.model.clone(), gpu.index)));
-        self.resource_names = group(gpus().filter_map(|gpu| Some((gpu.resource_name.clone()?, gpu.index))));
+impl Stated {
+    fn sets(&self) -> Sets {
+        let all_gpus = || self.devices.iter().filter(|device| device.is_gpu());
+        let gpus: DeviceSet = all_gpus().map(|gpu| gpu.index).collect();
+        let mut slots: SmallVec<_> = all_gpus().filter_map(|gpu| Some((gpu.gpu_id?, gpu.index))).collect();
+        slots.sort_unstable();
+        let slotted = slots.iter().map(|&(_, gpu)| gpu).collect();
 
-        self.server_healthy = self.facts.sources.iter().all(|word| word.healthy);
-        let unhealthy =
+        let server_healthy = self.facts.sources.iter().all(|word| word.healthy);
+        let is_unhealthy =
             |device: &DeviceFacts| device.sources.iter().any(|word| word.says == Condition::Unhealthy);
-        self.absent = self.at_or_below(|device| device.absent);
-        self.quarantined =
-            self.at_or_below(|device| self.server_quarantined || self.quarantines.contains(device.index));
-        self.unhealthy = self.at_or_below(|device| !self.server_healthy || unhealthy(device));
+        let unhealthy = self.at_or_below(|device| !server_healthy || is_unhealthy(device));
+        let absent = self.at_or_below(|device| device.absent);
         let counted = self.facts.sources.iter().map(|word| u64::from(word.unhealthy_gpus)).max().unwrap_or(0);
-        self.unnamed_unhealthy = counted.saturating_sub((self.faulty() & &self.slotted).len());
+        Sets {
+            gpus_have_parts: self
+                .devices
+                .iter()
+                .filter_map(|device| device.parent)
+                .any(|above| gpus.contains(above)),
+            quarantined: self
+                .at_or_below(|device| self.server_quarantined || self.quarantines.contains(device.index)),
+            unnamed_unhealthy: counted.saturating_sub(((&unhealthy | &absent) & &slotted).len()),
+            models: group(all_gpus().map(|gpu| (gpu.model.clone(), gpu.index))),
+            resource_names: group(all_gpus().filter_map(|gpu| Some((gpu.resource_name.clone()?, gpu.index)))),
+            gpus,
+            slotted,
+            absent,
+            unhealthy,
+            server_healthy,
+            slots,
+        }
     }
 
     fn at_or_below(&self, test: impl Fn(&DeviceFacts) -> bool) -> DeviceSet {
         let below = self.devices.iter().filter(|device| lineage(&self.devices, device.index).any(&test));
         below.map(|device| device.index).collect()
+    }
+}
+
+impl Deref for Hardware {
+    type Target = Sets;
+
+    fn deref(&self) -> &Sets {
+        &self.sets
+    }
+}
+
+impl Hardware {
+    pub(crate) fn restate(&mut self, change: impl FnOnce(&mut Stated)) {
+        change(&mut self.stated);
+        self.sets = Interned::new(self.stated.sets());
     }
 
     pub(crate) fn faulty(&self) -> DeviceSet {
@@ -85,27 +126,33 @@ impl Hardware {
     }
 
     pub(crate) fn device(&self, index: DeviceIndex) -> &DeviceFacts {
-        &self.devices[usize::from(index)]
+        &self.stated.devices[usize::from(index)]
     }
 
     /// Whether this description brings a device, or its UUID, to the server.
     pub(crate) fn is_arrival(&self, device: &DeviceFacts) -> bool {
-        let former = self.devices.get(usize::from(device.index));
+        let former = self.stated.devices.get(usize::from(device.index));
         !device.absent && former.is_none_or(|former| former.absent || former.uuid != device.uuid)
     }
 
     /// The GPU that a device is, or is a part of.
     pub(crate) fn gpu_of(&self, device: DeviceIndex) -> Option<DeviceIndex> {
-        lineage(&self.devices, device).map(|above| above.index).find(|&above| self.gpus.contains(above))
+        lineage(&self.stated.devices, device)
+            .map(|above| above.index)
+            .find(|&above| self.gpus.contains(above))
     }
 
     /// These GPUs with all that lies below them.
     pub(crate) fn with_parts(&self, gpus: DeviceSet) -> DeviceSet {
-        if self.gpus_have_parts { self.at_or_below(|device| gpus.contains(device.index)) } else { gpus }
+        if self.gpus_have_parts {
+            self.stated.at_or_below(|device| gpus.contains(device.index))
+        } else {
+            gpus
+        }
     }
 
     pub(crate) fn device_named(&self, name: &str) -> Option<DeviceIndex> {
-        self.devices.iter().find(|device| *device.name == *name).map(|device| device.index)
+        self.stated.devices.iter().find(|device| *device.name == *name).map(|device| device.index)
     }
 
     pub(crate) fn gpu_in(&self, slot: GpuId) -> Option<DeviceIndex> {
@@ -130,7 +177,7 @@ impl Hardware {
     }
 
     pub(crate) fn resources(&self, device: Option<DeviceIndex>) -> &Resources {
-        device.map_or(&self.facts.resources, |device| &self.device(device).resources)
+        device.map_or(&self.stated.facts.resources, |device| &self.device(device).resources)
     }
 
     pub(crate) fn offered(&self, device: Option<DeviceIndex>, resource: &Name) -> u64 {
@@ -139,8 +186,12 @@ impl Hardware {
 
     /// Every amount that the server and its present devices offer.
     pub(crate) fn offers(&self) -> impl Iterator<Item = (Option<DeviceIndex>, &Name, u64)> {
-        let present =
-            self.devices.iter().map(|device| device.index).filter(|&index| !self.absent.contains(index));
+        let present = self
+            .stated
+            .devices
+            .iter()
+            .map(|device| device.index)
+            .filter(|&index| !self.absent.contains(index));
         let offers = |owner| self.resources(owner).iter().map(move |(name, &amount)| (owner, name, amount));
         std::iter::once(None).chain(present.map(Some)).flat_map(offers)
     }
@@ -154,9 +205,12 @@ impl Hardware {
 
     /// The inverse of [`Self::name`].
     pub(crate) fn identify(&self, slots: &[GpuId], names: &[Name]) -> DeviceSet {
-        let by_slot = slots.iter().map(|&slot| self.gpu_in(slot));
-        let devices = by_slot.chain(names.iter().map(|name| self.device_named(name)));
-        devices.map(|device| device.expect("an event names only devices that exist")).collect()
+        let mut devices = DeviceSet::EMPTY;
+        let mut add =
+            |device: Option<_>| devices.insert(device.expect("an event names only devices that exist"));
+        slots.iter().for_each(|&slot| add(self.gpu_in(slot)));
+        names.iter().for_each(|name| add(self.device_named(name)));
+        devices
     }
 
     /// For a message: `GPU 3`, or `device nic0`.

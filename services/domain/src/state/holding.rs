@@ -1,12 +1,13 @@
 //! What somebody holds on one server, and how the counters read it.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{Attachment, Counter, Counters, DeviceIndex, Measure, Name, Plane, Planes};
+use gpuledger_schema::{Attachment, Counter, Counters, DeviceIndex, Measure, Name, Plane, Planes, Seldom};
 use strum::EnumCount;
 
-use super::{Amounts, DeviceSet, Hardware};
+use super::{DeviceSet, Hardware};
 
 /// One resource of a device or, with no device, of the server itself.
 pub(crate) type Stock = (Option<DeviceIndex>, Name);
@@ -17,7 +18,7 @@ pub(crate) struct Holding {
     pub attachment: Option<Attachment>,
     units: [DeviceSet; Plane::COUNT],
     /// Never zero.
-    pub amounts: Amounts,
+    pub amounts: Seldom<BTreeMap<Stock, u64>>,
 }
 
 impl Holding {
@@ -32,6 +33,7 @@ impl Holding {
         self
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.attachment.is_none() && self.amounts.is_empty() && self.units.iter().all(DeviceSet::is_empty)
     }
@@ -41,11 +43,13 @@ impl Holding {
     }
 
     /// GPUs held whole on any plane.
+    #[inline]
     pub(crate) fn gpus(&self) -> DeviceSet {
         self.ports() | &self[Plane::Compute]
     }
 
     /// GPUs of which a port is held.
+    #[inline]
     pub(crate) fn ports(&self) -> DeviceSet {
         &self[Plane::Infiniband] | &self[Plane::Nvlink]
     }
@@ -59,10 +63,13 @@ impl Holding {
     }
 
     /// GPUs of which an amount is held: of their own resources, or of a part such as a MIG instance.
+    #[inline]
     pub(crate) fn shares(&self, hardware: &Hardware) -> DeviceSet {
-        if self.amounts.is_empty() {
-            return DeviceSet::EMPTY;
-        }
+        if self.amounts.is_empty() { DeviceSet::EMPTY } else { self.gpus_drawn_on(hardware) }
+    }
+
+    #[inline(never)]
+    fn gpus_drawn_on(&self, hardware: &Hardware) -> DeviceSet {
         self.amounts.keys().filter_map(|&(device, _)| hardware.gpu_of(device?)).collect()
     }
 
@@ -72,6 +79,7 @@ impl Holding {
     }
 
     /// GPUs held on `compute`, whole or in part.
+    #[inline]
     pub(crate) fn computes_on(&self, hardware: &Hardware) -> DeviceSet {
         self.shares(hardware) | &self[Plane::Compute]
     }
@@ -92,12 +100,18 @@ impl Holding {
         }
     }
 
+    #[inline]
     pub(crate) fn add(&mut self, other: &Self) {
         self.attachment = self.attachment.max(other.attachment);
         Plane::ALL.iter().for_each(|&plane| self[plane] |= &other[plane]);
         if !other.amounts.is_empty() {
-            other.amounts.iter().for_each(|(stock, &amount)| self.add_amount(stock.clone(), amount));
+            self.add_amounts(other);
         }
+    }
+
+    #[inline(never)]
+    fn add_amounts(&mut self, other: &Self) {
+        other.amounts.iter().for_each(|(stock, &amount)| self.add_amount(stock.clone(), amount));
     }
 
     /// A shared attachment does not take away a dedicated one.

@@ -1,7 +1,7 @@
 //! The one state: what the log adds up to. Only `apply` changes it.
 
 mod allocations;
-mod amounts;
+
 mod device_set;
 mod epochs;
 mod fabric;
@@ -14,7 +14,7 @@ mod source;
 mod tenant;
 
 pub(crate) use allocations::*;
-pub(crate) use amounts::Amounts;
+
 use bincode::{Decode, Encode};
 pub(crate) use device_set::*;
 pub use epochs::Epochs;
@@ -52,7 +52,7 @@ pub(crate) struct Token {
 
 impl State {
     /// Changes whenever the state's encoding or what `apply` makes of a log does, which makes older snapshots unusable.
-    pub const SNAPSHOT_VERSION: u32 = 6;
+    pub const SNAPSHOT_VERSION: u32 = 7;
 
     /// The position of the last event.
     pub fn seq(&self) -> Seq {

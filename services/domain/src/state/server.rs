@@ -1,11 +1,13 @@
 //! One server in both books: what the ledger gives there, what it gave lately, and what sources show.
 
 use bincode::{Decode, Encode};
-use gpuledger_schema::{AllocationId, DeviceIndex, Hold, Measure, Name, Plane, ServerName, Time, limits};
+use gpuledger_schema::{
+    AllocationId, DeviceIndex, Hold, Measure, Name, Plane, Resources, ServerName, Time, limits,
+};
 use itertools::Itertools;
 
 use super::{DeviceSet, Hardware, Holding, Reading, TenantIx};
-use crate::collections::{Id, Row, Shared};
+use crate::collections::{Id, Row};
 
 pub(crate) type ServerIx = Id<Server>;
 
@@ -13,7 +15,7 @@ pub(crate) type ServerIx = Id<Server>;
 pub(crate) struct Server {
     pub ix: ServerIx,
     pub name: ServerName,
-    pub hardware: Shared<Hardware>,
+    pub hardware: Hardware,
     pub lots: Vec<Lot>,
     /// Oldest first.
     pub past: Vec<Past>,
@@ -73,7 +75,7 @@ impl Row for Server {
         Self {
             ix,
             name,
-            hardware: Shared::default(),
+            hardware: Hardware::default(),
             lots: Vec::new(),
             past: Vec::new(),
             forgotten_until: Time::default(),
@@ -103,6 +105,7 @@ impl Server {
     }
 
     /// The GPUs that this holding keeps from other tenants: all of them, if it is dedicated.
+    #[inline]
     pub(crate) fn occupied_by(&self, holding: &Holding) -> DeviceSet {
         if holding.is_dedicated() {
             self.hardware.gpus.clone()
@@ -206,7 +209,7 @@ impl Server {
                 holds.push(Hold {
                     plane: Some(plane),
                     gpu_ids,
-                    absent_gpus,
+                    absent_gpus: absent_gpus.into(),
                     attachment,
                     ..Hold::on(self.name.clone())
                 });
@@ -218,7 +221,10 @@ impl Server {
         for (device, amounts) in &holding.amounts.iter().chunk_by(|((device, _), _)| *device) {
             holds.push(Hold {
                 device: device.map(|device| self.hardware.device(device).name.clone()),
-                resources: amounts.map(|((_, resource), &amount)| (resource.clone(), amount)).collect(),
+                resources: amounts
+                    .map(|((_, resource), &amount)| (resource.clone(), amount))
+                    .collect::<Resources>()
+                    .into(),
                 ..Hold::on(self.name.clone())
             });
         }

@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
             .as_deref()
             .map(|label| label.split_once('=').map_or((label, None), |(key, value)| (key, Some(value))));
         let has_label = |server: &&Server| {
-            let labels = &server.hardware.facts.labels;
+            let labels = &server.hardware.stated.facts.labels;
             label.is_none_or(|(key, value)| {
                 labels.get(key).is_some_and(|has| value.is_none_or(|value| has == value))
             })
@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
         ServerView {
             name: server.name.clone(),
             healthy: hardware.server_healthy,
-            quarantined: hardware.server_quarantined,
+            quarantined: hardware.stated.server_quarantined,
             gpus: present.len(),
             free_gpus: survey.free_gpus(),
             models: models.filter_map(|(model, _)| model.clone()).sorted().collect(),
@@ -160,10 +160,10 @@ impl<'a> Reader<'a> {
                 .find(|lot| lot.holding.is_dedicated())
                 .and_then(|lot| self.name_of(lot.tenant)),
             slots: hardware.slots.iter().map(slot).collect(),
-            labels: hardware.facts.labels.clone(),
-            aliases: hardware.facts.aliases.clone(),
-            traits: hardware.facts.traits.clone(),
-            resources: hardware.facts.resources.clone(),
+            labels: hardware.stated.facts.labels.clone(),
+            aliases: hardware.stated.facts.aliases.clone(),
+            traits: hardware.stated.facts.traits.clone(),
+            resources: hardware.stated.facts.resources.clone(),
         }
     }
 
@@ -191,7 +191,8 @@ impl<'a> Reader<'a> {
             None => Either::Right(self.fabric.servers.sorted_from(start)),
         };
         servers.filter(move |server| {
-            !server.hardware.retired && tenant.is_none_or(|tenant| server.lots_of(tenant.ix).next().is_some())
+            !server.hardware.stated.retired
+                && tenant.is_none_or(|tenant| server.lots_of(tenant.ix).next().is_some())
         })
     }
 
@@ -235,8 +236,9 @@ impl<'a> Reader<'a> {
         let present = self.present?;
         let &((server, device), retirements) = origin(present)?;
         let Server { ix, hardware, .. } = self.fabric.servers.find(&present.servers[server].name)?;
-        let is_same_machine = !hardware.retired && hardware.retirements == retirements;
-        (is_same_machine && has_none(hardware.devices.get(usize::from(device))?)).then_some((*ix, device))
+        let is_same_machine = !hardware.stated.retired && hardware.stated.retirements == retirements;
+        (is_same_machine && has_none(hardware.stated.devices.get(usize::from(device))?))
+            .then_some((*ix, device))
     }
 
     /// A page of devices or, with planes, of their ports. `place` narrows it to one device, or to none.
@@ -272,7 +274,7 @@ impl<'a> Reader<'a> {
                     // A GPU that has lost its slot has ports only while they are held.
                     && plane.is_none_or(|plane| hardware.slotted.contains(device) || survey.held[plane].contains(device))
             };
-            let unslotted = hardware.devices.iter().map(|device| device.index).filter(|&device| !hardware.slotted.contains(device));
+            let unslotted = hardware.stated.devices.iter().map(|device| device.index).filter(|&device| !hardware.slotted.contains(device));
             let devices = hardware.slots.iter().map(|&(_, gpu)| gpu).chain(unslotted);
             let skipped = if cursor.is_some_and(|(name, _)| *server.name == *name) { done } else { 0 };
             let units = devices.cartesian_product(planes).zip(1usize..).skip(skipped).filter(|&((device, &plane), _)| wanted(device, plane));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuledger_schema::{
     AllocationId, AllocationView, Name, ObservedView, Page, PartitionView, Pkey, Plane, Planes, Query,
-    Refusal, TenantView, nvlink_domain,
+    Refusal, TenantView, Terms, nvlink_domain,
 };
 use itertools::{Either, Itertools};
 
@@ -81,7 +81,7 @@ impl Reader<'_> {
         let Some(partition_id) = tenant.numbers[Plane::Nvlink] else { return Vec::new() };
         let mut domains = BTreeMap::<&str, u64>::new();
         for server in self.fabric.servers_of(tenant) {
-            let domain = nvlink_domain(&server.name, &server.hardware.facts.labels);
+            let domain = nvlink_domain(&server.name, &server.hardware.stated.facts.labels);
             *domains.entry(domain).or_default() += server.holding(tenant.ix)[Plane::Nvlink].len();
         }
         let held = domains.into_iter().filter(|&(_, gpus)| gpus > 0);
@@ -123,7 +123,7 @@ impl Reader<'_> {
                 .filter(|lot| lot.allocation == id)
                 .for_each(|lot| server.write_holds(&lot.holding, &mut holds));
         }
-        let terms = allocation.terms.clone();
+        let terms = Terms::clone(&allocation.terms);
         AllocationView {
             id,
             tenant: self.fabric.tenants[allocation.tenant].name.clone(),
