@@ -5,18 +5,14 @@
 
 use std::borrow::Borrow;
 
-use arrayvec::ArrayVec;
 use gpuledger_schema::{Action, Command, Event, Time};
 
 use crate::State;
 use crate::state::{Fabric, Server, ServerIx, TenantIx};
 
-/// How many steps ahead a command's server is fetched, and then what a server leads to.
-const SERVER: usize = 4;
+/// How many steps ahead a server is fetched, and then what it leads to.
+const SERVER: usize = 5;
 const PARTS: usize = 2;
-
-/// So many events are looked up together. With more, what was fetched for the last is evicted before its turn.
-const BATCH: usize = 32;
 
 impl State {
     /// Call it before each command. `upcoming(0)` is the one after that.
@@ -46,35 +42,32 @@ pub(crate) struct Guess {
 
 impl Fabric {
     /// Applies each event once what it touches has had time to arrive.
-    pub(crate) fn apply_in_turn(&mut self, mut events: &[(Time, impl Borrow<Event>)]) {
-        while let Some(batch) = events.split_off(..events.len().min(BATCH)).filter(|batch| !batch.is_empty())
-        {
-            let guesses: ArrayVec<_, BATCH> =
-                batch.iter().map(|(_, event)| self.look_up(event.borrow())).collect();
-            guesses.iter().take(PARTS).for_each(|guess| self.expect(guess));
-            for (index, (at, event)) in batch.iter().enumerate() {
-                // Another core decoded the next batch, and still has it.
-                events.get(index).into_iter().for_each(|(_, later)| prefetch(later.borrow()));
-                guesses.get(index + PARTS).into_iter().for_each(|guess| self.expect(guess));
-                self.apply(*at, event.borrow(), guesses[index]);
+    pub(crate) fn apply_in_turn(&mut self, events: &[(Time, impl Borrow<Event>)]) {
+        let guesses: Vec<_> = events.iter().map(|(_, event)| self.guess(event.borrow())).collect();
+        for step in 0..events.len() + SERVER {
+            let ahead = |steps: usize| {
+                let index = (step + steps).checked_sub(SERVER)?;
+                Some((events.get(index)?, guesses[index]))
+            };
+            if let Some(((_, event), Guess { server: Some(server), .. })) = ahead(SERVER) {
+                prefetch(&self.servers[server]);
+                if let Event::Released(released) = event.borrow() {
+                    self.allocations.place_of(released.allocation).into_iter().for_each(prefetch);
+                }
+            }
+            if let Some((_, Guess { server: Some(server), tenant: Some(tenant) })) = ahead(PARTS) {
+                prefetch(&self.tenants[tenant]);
+                prefetch_parts(&self.servers[server]);
+            }
+            if let Some(((at, event), guess)) = ahead(0) {
+                self.apply(*at, event.borrow(), guess);
             }
         }
     }
 
-    fn look_up(&self, event: &Event) -> Guess {
+    fn guess(&self, event: &Event) -> Guess {
         let Some((hold, tenant)) = event.holds().first().zip(event.tenant()) else { return Guess::default() };
-        if let Event::Released(released) = event {
-            self.allocations.place_of(released.allocation).into_iter().for_each(prefetch);
-        }
-        let server = self.servers.guess(&hold.server).inspect(|&server| prefetch(&self.servers[server]));
-        Guess { server, tenant: self.tenants.guess(tenant) }
-    }
-
-    fn expect(&self, guess: &Guess) {
-        if let Some((server, tenant)) = guess.server.zip(guess.tenant) {
-            prefetch(&self.tenants[tenant]);
-            prefetch_parts(&self.servers[server]);
-        }
+        Guess { server: self.servers.guess(&hold.server), tenant: self.tenants.guess(tenant) }
     }
 }
 

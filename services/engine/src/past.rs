@@ -61,21 +61,17 @@ pub fn each_passage<E: From<Error>>(
     mut visit: impl FnMut(&Passage) -> Result<(), E>,
 ) -> Result<(), E> {
     const PASSAGE_BYTES: u64 = 64 << 10;
-    let last = last.min(store.head().number);
+
     let (send, passages) = mpsc::sync_channel(4);
     let (send_back, visited) = mpsc::channel::<Passage>();
     thread::scope(|scope| {
         scope.spawn(move || {
-            let enough = |passage: &Passage| {
-                passage.bytes >= PASSAGE_BYTES || passage.head.number == last || is_stop(passage)
-            };
-            let (mut records, mut is_wanted) = (store.after(head), true);
-            while is_wanted && records.head().number < last {
-                let passage = records.passage(enough);
-                is_wanted = passage.is_ok() & send.send(passage).is_ok();
+            let enough = |passage: &Passage| passage.bytes >= PASSAGE_BYTES || is_stop(passage);
+            store.after(head).until(last).passages(enough).try_for_each(|passage| {
                 // Freeing is work too, and is quickest on the thread that allocated.
                 visited.try_iter().for_each(drop);
-            }
+                send.send(passage).ok()
+            })
         });
         passages.into_iter().try_for_each(|passage| {
             let passage = passage?;

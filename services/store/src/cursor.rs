@@ -1,7 +1,10 @@
 //! Reading the log in order, with every link checked.
 
+use std::iter;
+
 use rocksdb::{DBRawIterator, ReadOptions};
 
+use crate::passage::Skimmer;
 use crate::{Error, Flaw, Head, Passage, Record, Store};
 
 /// Yields each record up to the one that was last when it was made, or else one error that names the
@@ -28,28 +31,44 @@ impl<'a> Cursor<'a> {
         self.head
     }
 
-    /// The next records as a replay needs them: one, and more until there are `enough` or the log ends.
-    pub fn passage(&mut self, enough: impl Fn(&Passage) -> bool) -> Result<Passage, Error> {
-        let mut passage = Passage::after(self.head);
-        while self.advance(|stored, _| Ok((passage.add(stored)?, ())))?.is_some() && !enough(&passage) {}
-        Ok(passage)
+    /// The rest as a replay needs it. A passage has one record, and more until there are `enough`.
+    pub fn passages(
+        mut self,
+        enough: impl Fn(&Passage) -> bool,
+    ) -> impl Iterator<Item = Result<Passage, Error>> {
+        let mut skimmer = Skimmer::after(self.head);
+        iter::from_fn(move || {
+            loop {
+                if let Err(error) = self.advance(|stored, _| Ok((skimmer.add(stored)?, ())))? {
+                    return Some(Err(error));
+                }
+                if self.head.number == self.last || enough(skimmer.passage()) {
+                    return Some(Ok(skimmer.take()));
+                }
+            }
+        })
+    }
+
+    /// Ends after the record of that number, if not sooner.
+    pub fn until(self, number: u64) -> Self {
+        Self { last: self.last.min(number), ..self }
     }
 
     /// Moves past the next record. `read` is given the head before it, and says where it leaves the log.
     fn advance<T>(
         &mut self,
         read: impl FnOnce(&[u8], &Head) -> Result<(Head, T), Flaw>,
-    ) -> Result<Option<T>, Error> {
-        if self.head.number >= self.last {
-            return Ok(None);
-        }
-        let (head, value) = self.stored().and_then(|stored| read(stored, &self.head)).map_err(|flaw| {
-            self.last = 0;
-            flaw.after(&self.head)
-        })?;
-        self.head = head;
-        self.records.next();
-        Ok(Some(value))
+    ) -> Option<Result<T, Error>> {
+        (self.head.number < self.last).then(|| {
+            let (head, value) =
+                self.stored().and_then(|stored| read(stored, &self.head)).map_err(|flaw| {
+                    self.last = 0;
+                    flaw.after(&self.head)
+                })?;
+            self.head = head;
+            self.records.next();
+            Ok(value)
+        })
     }
 
     fn stored(&self) -> Result<&[u8], Flaw> {
@@ -63,11 +82,10 @@ impl Iterator for Cursor<'_> {
     type Item = Result<Record, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let read = |stored: &[u8], head: &Head| {
+        self.advance(|stored, head| {
             let record = Record::decode(stored.to_vec())?;
             record.follows(head)?;
             Ok((record.head(), record))
-        };
-        self.advance(read).transpose()
+        })
     }
 }

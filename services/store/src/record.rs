@@ -66,9 +66,13 @@ pub(crate) fn decode<T: Decode<()>>(bytes: &[u8]) -> Result<(T, &[u8]), Flaw> {
     Ok((value, &bytes[length..]))
 }
 
-/// As [`decode`], for a value that borrows from `bytes`.
-pub(crate) fn borrow<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), Flaw> {
-    let (value, length) = bincode::borrow_decode_from_slice(bytes, CODEC).map_err(Flaw::unreadable)?;
+/// As [`decode`], for a value that borrows from `bytes` or needs a context.
+pub(crate) fn borrow<'a, C, T: BorrowDecode<'a, C>>(
+    bytes: &'a [u8],
+    context: C,
+) -> Result<(T, &'a [u8]), Flaw> {
+    let (value, length) =
+        bincode::borrow_decode_from_slice_with_context(bytes, CODEC, context).map_err(Flaw::unreadable)?;
     Ok((value, &bytes[length..]))
 }
 

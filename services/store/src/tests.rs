@@ -77,7 +77,7 @@ fn the_stored_bytes_of_format_1_never_change() {
 fn mangled_records_are_refused_or_read_but_never_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     let stored = next(&Head::default(), 3).stored().to_vec();
-    let skim = |bytes: &[u8]| Passage::after(Head::default()).add(bytes);
+    let skim = |bytes: &[u8]| passage::Skimmer::after(Head::default()).add(bytes);
     for _ in 0..20_000 {
         let mut bytes = stored.clone();
         let place = random.usize(..bytes.len());
@@ -146,8 +146,8 @@ fn a_hole_is_an_error_and_not_the_end() {
     let mut records: Vec<_> = store.after(Head::default()).collect();
     assert_eq!(failure(records.remove(2)), "the log is damaged at record 3, after seq 2: it is missing");
     assert_eq!(records.len(), 2);
-    let passage = store.after(Head::default()).passage(|_| false);
-    assert_eq!(failure(passage), "the log is damaged at record 3, after seq 2: it is missing");
+    let passages: Vec<_> = store.after(Head::default()).passages(|_| false).map(failure).collect();
+    assert_eq!(passages, ["the log is damaged at record 3, after seq 2: it is missing"]);
 }
 
 #[test]
