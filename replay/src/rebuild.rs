@@ -73,7 +73,7 @@ pub fn verify(
     let is_stop =
         |head: &Head| noted == Some(head.hash) || live_seq == Some(head.seq) || has_snapshot(head.number);
     let (mut contains, mut snapshots, mut warnings) = (None, 0, Vec::new());
-    let state = walk(store, head, progress, is_stop, |head, state| {
+    let (_, state) = walk(store, head.number, head.seq, progress, is_stop, |head, state| {
         let Head { number, seq, hash, .. } = head;
         if noted == Some(hash) {
             contains = Some(head.into());
@@ -149,11 +149,12 @@ pub fn rebuild(
         Moment::Seq(seq) => (store.number_of_seq(seq + 1)?, seq),
         Moment::Time(time) => (store.number_at_time(time)?, Seq::MAX),
     };
-    let before = store.head_at(last.saturating_sub(1))?;
-    let mut state = walk(store, before, progress, |_| false, |_, _| Ok(()))?;
-    if last > 0 {
-        let record = store.record(last)?;
-        record.follows(&before).map_err(|flaw| flaw.after(&before))?;
+    // The moment may lie inside the last record, which is therefore read in full.
+    let before = last.saturating_sub(1);
+    let (head_before, mut state) =
+        walk(store, before, store.head_at(last)?.seq, progress, |_| false, |_, _| Ok(()))?;
+    for record in store.after(head_before).until(last) {
+        let record = record?;
         state.apply_all(record.time(), record.entries_until(seq));
     }
     Ok(Rebuilt::of(&state, shown_at(at, &state, Time::now().max(head.time)))?)
@@ -186,27 +187,29 @@ impl Rebuilt {
     }
 }
 
-/// Replays the log from its start to `last`, and shows the state at each stop.
+/// Replays the log from its start to record number `last`, and shows the state at each stop.
 fn walk(
     store: &Store,
-    last: Head,
+    last: u64,
+    total: Seq,
     mut progress: impl FnMut(Progress) -> ControlFlow<()>,
     is_stop: impl Fn(&Head) -> bool + Sync,
     mut visit: impl FnMut(Head, &State) -> Result<(), Error>,
-) -> Result<State, Error> {
-    let mut replay = Replay::default();
+) -> Result<(Head, State), Error> {
+    let (mut reached, mut replay) = (Head::default(), Replay::default());
     each_passage(
         store,
         Head::default(),
-        last.number,
+        last,
         |passage| is_stop(&passage.head),
         |Passage { head, steps, .. }| {
             replay.apply(steps);
-            if progress(Progress { done: head.seq, total: last.seq }).is_break() {
+            reached = *head;
+            if progress(Progress { done: head.seq, total }).is_break() {
                 return Err(Error::CalledOff);
             }
             if is_stop(head) { visit(*head, &replay.state()) } else { Ok(()) }
         },
     )?;
-    Ok(replay.state())
+    Ok((reached, replay.state()))
 }

@@ -48,6 +48,7 @@ impl Entry {
     }
 }
 
+/// The store's `Preamble` repeats its stored layout, to skim it.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct CommandEntry {
     pub fabric: FabricName,

@@ -20,8 +20,8 @@ use crate::table::{self, quantile};
 
 const MONTHS: [(Month, &str); 3] = [
     (Month::Jobs, "replay of jobs, events a second"),
-    (Month::Trickle, "replay with a record for each command, events a second"),
-    (Month::Churn, "replay, events a second"),
+    (Month::Trickle, "replay of a trickle, events a second"),
+    (Month::Churn, "replay of churn, events a second"),
 ];
 const REPLAYS: usize = 5;
 const SAMPLES: usize = 15;

@@ -1,10 +1,10 @@
 //! A replay groups each fabric's commands, and skims all of them.
 
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 
 use fastrand::Rng;
 use gpuledger_engine::state_after;
-use gpuledger_replay::{Scribe, verify};
+use gpuledger_replay::{Error, Scribe, verify};
 use gpuledger_schema::*;
 use gpuledger_store::Store;
 use serde_json::json;
@@ -17,7 +17,7 @@ fn interleaved_fabrics_and_tokens_replay_to_the_state_that_was_live() {
     for (seed, fabrics) in SEEDS.zip([2, 5, 40].into_iter().cycle()) {
         let (mut random, dir) = (Rng::with_seed(seed), TempDir::new().unwrap());
         let mut scribe = Scribe::begin(dir.path(), Time::default()).unwrap();
-        let mut live = Vec::new();
+        let (mut live, mut tokens) = (Vec::new(), Vec::new());
         for step in 0..1500_u32 {
             let fabric = format!("f{}", random.usize(..fabrics));
             let units =
@@ -43,6 +43,7 @@ fn interleaved_fabrics_and_tokens_replay_to_the_state_that_was_live() {
                     scribe.state().clone().create_token(scribe.now(), &Scribe::ACTOR, &new, hash)
                 {
                     scribe.note(entry);
+                    tokens.push(hash);
                 }
             }
             if random.u8(..8) == 0 {
@@ -55,6 +56,7 @@ fn interleaved_fabrics_and_tokens_replay_to_the_state_that_was_live() {
 
         let store = Store::read(dir.path()).unwrap();
         assert!(last.seq() > 200);
+        assert!(tokens.iter().any(|hash| last.authenticate(hash).is_none()), "no token went with its tenant");
         for state in live.iter().step_by(5) {
             assert!(
                 state_after(&store, store.number_at_time(state.time()).unwrap()).unwrap() == *state,
@@ -63,4 +65,20 @@ fn interleaved_fabrics_and_tokens_replay_to_the_state_that_was_live() {
         }
         verify(&store, Some(last), None, |_| Continue(())).unwrap();
     }
+}
+
+#[test]
+fn a_long_replay_can_be_called_off() {
+    let dir = TempDir::new().unwrap();
+    let mut scribe = Scribe::begin(dir.path(), Time::default()).unwrap();
+    for number in 0..300 {
+        let (fabric, reason) = (format!("f{number}"), "x".repeat(4000));
+        let command =
+            json!({"type": "createFabric", "fabric": fabric, "planes": ["compute"], "reason": reason});
+        scribe.send(&Scribe::ACTOR, &command.to_string()).unwrap();
+        scribe.pass(1).unwrap();
+    }
+    scribe.finish().unwrap();
+    let verified = verify(&Store::read(dir.path()).unwrap(), None, None, |_| Break(()));
+    std::assert_matches!(verified, Err(Error::CalledOff));
 }

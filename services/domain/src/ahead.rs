@@ -1,7 +1,7 @@
 //! Fetching from memory what the next few steps will touch.
 //!
 //! A large fleet does not fit in the processor's cache, so a step would spend most of its time waiting for one
-//! pointer after another. Asked for early, they arrive while other steps run. Nothing here changes a result.
+//! pointer after another. Asked for early, they arrive while other steps run. No result depends on a guess.
 
 use std::borrow::Borrow;
 
@@ -29,7 +29,10 @@ impl State {
             Some(&servers[servers.guess(names.first()?)?])
         };
         server(SERVER).into_iter().for_each(prefetch);
-        server(PARTS).into_iter().for_each(prefetch_parts);
+        if let Some(server) = server(PARTS) {
+            prefetch(&server.hardware.stated.retired);
+            prefetch_parts(server);
+        }
     }
 }
 

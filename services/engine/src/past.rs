@@ -36,6 +36,7 @@ pub(crate) fn replay(store: &Store, last: u64, config: &Config) -> Result<(Commi
     let (mut head, state) = store.snapshots().latest(last, State::SNAPSHOT_VERSION).unwrap_or_default();
     let mut replay = Replay::after(state);
     let mut pace = Pace { log_bytes: 0, snapshot_bytes: store.snapshots().bytes(head.number) };
+    // Snapshots may be set to come more often than passages do.
     let is_stop = |passage: &Passage| passage.bytes >= config.snapshot_bytes;
     each_passage(store, head, last, is_stop, |passage| {
         replay.apply(&passage.steps);
@@ -73,6 +74,7 @@ pub fn each_passage<E: From<Error>>(
                 send.send(passage).ok()
             })
         });
+        // This drops the receiver when it ends early, which ends the reader too.
         passages.into_iter().try_for_each(|passage| {
             let passage = passage?;
             visit(&passage)?;

@@ -26,7 +26,7 @@ const COMMAND: u8 = 0;
 /// Commands of so many fabrics may be interleaved, and each fabric's still make one step.
 const INTERLEAVED_FABRICS: usize = 16;
 
-/// A stored `CommandEntry` up to its first event. Its text is passed over, which spares a replay much work.
+/// A stored `CommandEntry` up to its first event. The hash vouches for its text, which is not decoded.
 #[derive(BorrowDecode)]
 struct Preamble<'a> {
     fabric: &'a [u8],
@@ -66,7 +66,8 @@ impl<'de, 'a> BorrowDecode<'de, Funnel<'a>> for Poured {
 /// Makes one passage after another.
 pub(crate) struct Skimmer {
     passage: Passage,
-    /// Events are decoded into lists that no other core has seen, since a write to memory that one has is slow.
+    /// Events are decoded into these and then moved in bulk: scattered writes to memory that another core has read
+    /// are several times slower.
     spare: Vec<Events>,
 }
 

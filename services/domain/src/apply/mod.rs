@@ -53,6 +53,7 @@ impl State {
 
     fn apply_events(&mut self, fabric: &FabricName, events: &[(Time, impl Borrow<Event>)], until: Time) {
         if let Some((at, first)) = events.first() {
+            // A fabric is never deleted, so no later event creates it.
             if let Event::FabricCreated(settings) = first.borrow() {
                 self.add_fabric(*at, fabric, *settings);
             }

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use gpuledger_schema::{
-    Code, DeviceIndex, Event, FindingKind, Health, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire,
-    Target, Terms, UnitState,
+    Code, DeviceFacts, DeviceIndex, Event, FindingKind, Health, Plane, Quarantine, ReleaseCause, ReplaceGpu,
+    Retire, Target, Terms, UnitState,
 };
 use itertools::Itertools;
 
+use super::identify::rank;
 use super::release::{Cut, Cuts, all_planes};
 use super::review::Occasion;
 use super::{Decision, Draft, some_of};
-use crate::state::{DeviceSet, Holding, Place, Server, Sight, not_found};
+use crate::state::{DeviceSet, Hardware, Holding, Place, Server, Sight, not_found};
 
 impl Draft<'_> {
     pub(super) fn quarantine(&mut self, fields: &Quarantine, on: bool) -> Decision {
@@ -173,6 +174,7 @@ fn counterparts(
     let (held, new_gpu) = (source.others(None), DeviceSet::from_iter([new]));
     let mut spare = (target.hardware.with_parts(new_gpu.clone()) - &new_gpu) - &target.hardware.absent;
     let drawn_on = held.drawn_on() & &source.hardware.with_parts(DeviceSet::from_iter([old]));
+    let is_move = source.hardware.device(old).uuid == target.hardware.device(new).uuid;
     let pair = |device: DeviceIndex| {
         let suffices = |&other: &DeviceIndex| {
             let mut amounts = held.amounts.iter().filter(|((of, _), _)| *of == Some(device));
@@ -181,10 +183,18 @@ fn counterparts(
         let unlikeness = |&other: &DeviceIndex| {
             let is_unfit = !target.hardware.is_in(other, Health::Healthy);
             let (own, other) = (source.hardware.device(device), target.hardware.device(other));
-            let is_same = own.uuid.is_some() && own.uuid == other.uuid;
-            (!is_same, is_unfit, own.resources != other.resources, own.traits != other.traits)
+            (is_unfit, own.resources != other.resources, own.traits != other.traits)
         };
-        let choices = if device == old { &new_gpu } else { &spare };
+        let choices = match device {
+            _ if device == old => new_gpu.clone(),
+            _ if is_move => {
+                same_part((&source.hardware, old), device, (&target.hardware, new))
+                    .into_iter()
+                    .collect::<DeviceSet>()
+                    & &spare
+            }
+            _ => spare.clone(),
+        };
         let chosen = choices.iter().filter(suffices).min_by_key(unlikeness).ok_or(device)?;
         spare -= &DeviceSet::from_iter([chosen]);
         Ok((device, chosen))
@@ -195,4 +205,32 @@ fn counterparts(
 pub(super) fn target(server: &Server, devices: &DeviceSet) -> Target {
     let (gpu_ids, devices) = server.hardware.name(devices);
     Target { server: server.name.clone(), gpu_ids, devices }
+}
+
+/// What a part is called now that its GPU is in another server: by its UUID, else by its rank among like parts.
+fn same_part(
+    from: (&Hardware, DeviceIndex),
+    part: DeviceIndex,
+    to: (&Hardware, DeviceIndex),
+) -> Option<DeviceIndex> {
+    let own = from.0.device(part);
+    let parts = |(hardware, gpu): (&Hardware, DeviceIndex), keep: &dyn Fn(&DeviceFacts) -> bool| {
+        let all = hardware.with_parts(DeviceSet::from_iter([gpu]));
+        let parts = all.iter().filter(|&part| part != gpu).map(|part| hardware.device(part));
+        parts
+            .filter(|&part| keep(part))
+            .sorted_by_key(|part| rank(&part.name))
+            .map(|part| part.index)
+            .collect_vec()
+    };
+    let by_uuid = parts(to, &|other| own.uuid.is_some() && other.uuid == own.uuid).pop();
+    by_uuid.or_else(|| {
+        let now = parts(to, &|other| !other.absent && other.resources == own.resources);
+        // The sync that tells of the move may have told that they left, too.
+        [false, true].into_iter().find_map(|with_absent| {
+            let before =
+                parts(from, &|other| (with_absent || !other.absent) && other.resources == own.resources);
+            Some(now[before.iter().position(|&other| other == part).filter(|_| before.len() == now.len())?])
+        })
+    })
 }

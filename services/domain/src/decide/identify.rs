@@ -47,6 +47,7 @@ pub(super) fn identify(
         (!misleads).then_some(at)
     });
     pairs.pair_shifted_gpus();
+    pairs.pair_numbered_parts();
     pairs.pair_like_parts(held);
     pairs.found
 }
@@ -80,11 +81,6 @@ impl Pairs<'_> {
         (self.found[place], self.taken[at]) = (Some(at), true);
     }
 
-    fn was_ever_listed(&self, at: usize) -> bool {
-        let words = &self.known[at].sources;
-        words.is_empty() || words.iter().any(|word| word.source == *self.source)
-    }
-
     /// When a GPU is lost and the rest shift down, a source that only counts slots still means that GPU.
     fn pair_shifted_gpus(&mut self) {
         let (known, listed) = (self.known, self.listed);
@@ -105,7 +101,9 @@ impl Pairs<'_> {
                 gpu.gpu_id.is_none() || (is_mixed && gpu.resource_name == spec.resource_name)
             };
             let fits = |&at: &usize| {
-                self.was_ever_listed(at) && self.is_open(at, spec) && !other_vendor(known, at, spec)
+                was_ever_listed(&known[at], self.source)
+                    && self.is_open(at, spec)
+                    && !other_vendor(known, at, spec)
             };
             if let Some(at) = gpus().filter(has_shifted).map(|gpu| usize::from(gpu.index)).find(fits) {
                 self.pair(place, at);
@@ -152,6 +150,25 @@ impl Pairs<'_> {
         moved
     }
 
+    /// A part whose name another device had was given a number, of which its source knows nothing.
+    fn pair_numbered_parts(&mut self) {
+        let (known, listed) = (self.known, self.listed);
+        for (places, own) in self.loose_parts().into_values() {
+            let stem =
+                |at: usize| Some((known[at].name.split_once('~').filter(|_| !known[at].absent)?.0, at));
+            let by_stem: HashMap<_, _> = own.into_iter().filter_map(stem).collect();
+            for place in places {
+                let spec = listed[place].spec;
+                if let Some(&at) = spec.name.as_ref().and_then(|name| by_stem.get(name.as_str()))
+                    && self.is_open(at, spec)
+                    && is_like(&known[at], spec)
+                {
+                    self.pair(place, at);
+                }
+            }
+        }
+    }
+
     /// Parts are often named after their GPU's slot, so a GPU that has moved or come back has its own under other
     /// names. Taken for new ones, they would be granted a second time.
     fn pair_like_parts(&mut self, held: &DeviceSet) {
@@ -173,7 +190,7 @@ impl Pairs<'_> {
                     // A bare name is too little to go on, unless a hold is at stake.
                     (!is_bare || (is_any_held && !known[at].absent))
                         && self.is_open(at, spec)
-                        && self.was_ever_listed(at)
+                        && was_ever_listed(&known[at], self.source)
                         && is_like(&known[at], spec)
                 };
                 let unlikelihood = |&at: &usize| {
@@ -197,30 +214,34 @@ impl Pairs<'_> {
     }
 }
 
+pub(super) fn was_ever_listed(device: &DeviceFacts, source: &Name) -> bool {
+    device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
+}
+
 /// How many resources a listing gives a part, and whether it gives a kind.
-fn detail(spec: &DeviceSpec) -> (usize, bool) {
+pub(super) fn detail(spec: &DeviceSpec) -> (usize, bool) {
     (spec.resources.values().filter(|&&amount| amount > 0).count(), spec.kind.is_some())
 }
 
 /// A listing may leave out what is known of a part.
-fn is_like(part: &DeviceFacts, spec: &DeviceSpec) -> bool {
+pub(super) fn is_like(part: &DeviceFacts, spec: &DeviceSpec) -> bool {
     spec.kind.as_ref().is_none_or(|kind| *kind == part.kind)
         && spec.resources.iter().all(|(name, amount)| part.resources.get(name).unwrap_or(&0) == amount)
 }
 
 /// Puts `m9` before `m10`, whatever was appended to keep a name unique.
-fn rank(name: &Name) -> (usize, &str) {
+pub(super) fn rank(name: &Name) -> (usize, &str) {
     let stem = name.split_once('~').map_or(name.as_str(), |(stem, _)| stem);
     (stem.len(), stem)
 }
 
 /// The GPU of which a known device is a part.
-fn gpu_over(known: &[DeviceFacts], at: usize) -> Option<usize> {
+pub(super) fn gpu_over(known: &[DeviceFacts], at: usize) -> Option<usize> {
     lineage(known, known[at].index).skip(1).find(|above| above.is_gpu()).map(|gpu| gpu.index.into())
 }
 
 /// The place in the listing of the GPU of which a listed device is a part.
-fn gpu_above(listed: &[Listed], part: &Listed) -> Option<usize> {
+pub(super) fn gpu_above(listed: &[Listed], part: &Listed) -> Option<usize> {
     std::iter::successors(part.parent, |&above| listed[above].parent)
         .find(|&above| listed[above].spec.is_gpu())
 }
@@ -241,7 +262,7 @@ fn index<'a, K: Eq + std::hash::Hash>(
 }
 
 /// A GPU stays a GPU, since its holds and its history are a GPU's.
-fn may_be(device: &DeviceFacts, spec: &DeviceSpec) -> bool {
+pub(super) fn may_be(device: &DeviceFacts, spec: &DeviceSpec) -> bool {
     let other_uuid = device.uuid.is_some() && spec.uuid.is_some() && device.uuid != spec.uuid;
     let other_kind = device.is_gpu() && spec.kind.as_ref().is_some_and(|kind| *kind != DeviceFacts::GPU);
     !other_uuid && !other_kind

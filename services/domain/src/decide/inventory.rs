@@ -8,7 +8,7 @@ use gpuledger_schema::{
 };
 use itertools::Itertools;
 
-use super::merge::{merge_devices, merge_facts, say};
+use super::merge::{Merged, merge_devices, merge_facts, say};
 use super::{Decision, Draft, hardware, runs};
 use crate::state::{DeviceSet, Hardware, Place, ServerIx, lineage, not_found};
 
@@ -20,6 +20,7 @@ impl Draft<'_> {
         specs: &[ServerSpec],
     ) -> Decision {
         let (mut listed, mut outdated, mut moves) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let mut unsure = Vec::new();
         let (nothing, mut overdrawn, mut changed) = (Hardware::default(), Vec::new(), Vec::new());
         for spec in specs {
             let known = self.fabric.server_known_as(&spec.name);
@@ -34,7 +35,8 @@ impl Draft<'_> {
             let hardware = known.map_or(&nothing, |server| &server.hardware);
             let facts = merge_facts(hardware.stated.facts.clone(), source, spec);
             let held = known.map_or_default(|server| server.others(None));
-            let devices = merge_devices(&hardware.stated.devices, &held.drawn_on(), source, spec);
+            let Merged { devices, doubtful } =
+                merge_devices(&hardware.stated.devices, &held.drawn_on(), source, spec);
             if facts.aliases != hardware.stated.facts.aliases {
                 self.check_server_aliases(&name, &facts)?;
             }
@@ -55,6 +57,7 @@ impl Draft<'_> {
                 return Err(Code::TooLarge
                     .because(format!("servers: a fabric has at most {most} devices; use another")));
             }
+            unsure.extend(self.quarantine_doubtful(ix, doubtful));
             moves.extend(arrivals.into_iter().map(|(from, index)| (from, (ix, index))));
             let server = &self.fabric.servers[ix];
             changed.extend(
@@ -72,10 +75,23 @@ impl Draft<'_> {
         }
         self.warn_of(&format!("source {source} has sent newer inventory, which stands, for"), outdated);
         self.warn_of("more is held than is now offered on", overdrawn);
+        self.warn_of("these GPUs are quarantined, because their parts changed and have no UUIDs to tell which are held; check the holds, then unquarantine", unsure);
         self.follow_moves(source, moves)?;
         self.advise_on(changed);
         self.cover(source, None, &listed);
         Ok(())
+    }
+
+    /// Gives their names.
+    fn quarantine_doubtful(&mut self, ix: ServerIx, gpus: DeviceSet) -> Vec<String> {
+        let server = &self.fabric.servers[ix];
+        let names =
+            gpus.iter().map(|gpu| format!("{} of {}", server.hardware.describe(gpu), server.name)).collect();
+        let open = gpus - &server.hardware.stated.quarantines;
+        if !open.is_empty() {
+            self.emit(Event::Quarantined(hardware::target(server, &open)));
+        }
+        names
     }
 
     fn check_server_aliases(&self, name: &ServerName, facts: &ServerFacts) -> Decision {

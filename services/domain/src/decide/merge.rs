@@ -9,7 +9,8 @@ use gpuledger_schema::{
     ServerSpec, ServerWord,
 };
 
-use super::identify::{Listed, flatten, identify};
+use super::doubt::doubtful_gpus;
+use super::identify::{Listed, flatten, gpu_over, identify};
 use crate::state::DeviceSet;
 
 pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSpec) -> ServerFacts {
@@ -32,17 +33,24 @@ pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSp
     facts
 }
 
-/// The server's devices after this word. Each keeps its index, and new ones follow.
+pub(super) struct Merged {
+    /// Each keeps its index, and new ones follow.
+    pub devices: Vec<DeviceFacts>,
+    /// The GPUs on which it is no longer sure which parts are held.
+    pub doubtful: DeviceSet,
+}
+
+/// The server's devices after this word.
 pub(super) fn merge_devices(
     known: &[DeviceFacts],
     held: &DeviceSet,
     source: &Name,
     spec: &ServerSpec,
-) -> Vec<DeviceFacts> {
-    let mut devices = overlay(known, held, source, spec);
+) -> Merged {
+    let mut merged = overlay(known, held, source, spec);
     // Where sources spell one product differently, the fuller name stands, or the bill would be split by spelling.
     let mut judged = HashMap::new();
-    for (old, new) in known.iter().zip(&mut devices).filter(|(_, new)| new.sources.len() > 1) {
+    for (old, new) in known.iter().zip(&mut merged.devices).filter(|(_, new)| new.sources.len() > 1) {
         if let (Some(fuller), Some(given)) = (&old.model, &mut new.model)
             && given != fuller
             && *judged
@@ -52,17 +60,17 @@ pub(super) fn merge_devices(
             given.clone_from(fuller);
         }
     }
-    devices
+    merged
 }
 
-fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &ServerSpec) -> Vec<DeviceFacts> {
+fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &ServerSpec) -> Merged {
     let mut devices = known.to_vec();
     if spec.gpus.is_none() && spec.devices.is_none() {
         devices
             .iter_mut()
             .filter(|device| device.is_gpu() && !device.absent)
             .for_each(|gpu| inherit(gpu, spec));
-        return devices;
+        return Merged { devices, doubtful: DeviceSet::EMPTY };
     }
 
     let mut listed = Vec::new();
@@ -73,9 +81,10 @@ fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &Server
         shorthand.map(|slot| DeviceSpec { gpu_id: Some(slot), ..DeviceSpec::default() }).collect();
     flatten(&shorthand, None, &mut listed);
 
-    let places: Vec<usize> = (identify(known, held, source, &listed).into_iter())
-        .map(|found| found.unwrap_or_else(|| add_blank(&mut devices)))
-        .collect();
+    let found = identify(known, held, source, &listed);
+    let doubtful = doubtful_gpus(known, held, source, &listed, &found);
+    let places: Vec<usize> =
+        found.into_iter().map(|found| found.unwrap_or_else(|| add_blank(&mut devices))).collect();
     let mut specs = vec![None; devices.len()];
     for (Listed { spec: given, .. }, &at) in listed.iter().zip(&places) {
         describe(&mut devices[at], given, spec);
@@ -94,12 +103,13 @@ fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &Server
     seat(&mut devices, &specs, source, known.len());
     name(&mut devices, &specs, source, known.len());
     for (Listed { parent, .. }, &at) in listed.iter().zip(&places) {
-        // A flat list does not tear down the tree that another source gave.
-        let others_know = devices[at].sources.len() > 1;
-        let kept = devices[at].parent.filter(|&above| others_know && !devices[usize::from(above)].absent);
+        // A flat list does not tear down the tree that another source gave, nor free a GPU of its held part.
+        let stays = devices[at].sources.len() > 1
+            || (held.contains(devices[at].index) && gpu_over(known, at).is_some());
+        let kept = devices[at].parent.filter(|&above| stays && !devices[usize::from(above)].absent);
         devices[at].parent = parent.map(|above| devices[places[above]].index).or(kept);
     }
-    devices
+    Merged { devices, doubtful }
 }
 
 /// Stands for the name and the kind of a new device until it has its own.
@@ -184,7 +194,14 @@ fn name(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Nam
         if usize::from(device.index) >= known {
             return given.or_else(by_slot).or(device.uuid.clone());
         }
-        let may_name = || device.sources[0].source == *source || Some(&device.name) == by_slot().as_ref();
+        // Left as it is, a name that now means another part would be matched with that next time.
+        let misleads = || {
+            device.uuid.is_none()
+                && device.gpu_id.is_none()
+                && specs.iter().flatten().any(|spec| spec.name.as_ref() == Some(&device.name))
+        };
+        let may_name =
+            || device.sources[0].source == *source || misleads() || Some(&device.name) == by_slot().as_ref();
         given.filter(|given| *given != device.name && may_name())
     };
     let wishes: Vec<_> = devices.iter().zip(specs).map(wish).collect();

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod arrivals;
+mod doubt;
 mod findings;
 mod grant;
 mod hardware;
@@ -111,8 +112,10 @@ impl State {
 
         // The frequent commands make every check before their first event, and so spare the copying that
         // keeping the old state causes.
-        let checks_first =
-            matches!(command.action, Action::Allocate(_) | Action::Assign(_) | Action::Release(_));
+        let checks_first = matches!(
+            command.action,
+            Action::Allocate(_) | Action::Assign(_) | Action::Release(_) | Action::Renew(_)
+        );
         let before = (!checks_first).then(|| fabric.clone());
         let mut draft = Draft::new(fabric, at, epoch, seq);
         draft.discreet = caller.tenant.is_some();

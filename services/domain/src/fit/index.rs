@@ -5,7 +5,6 @@ use bincode::{Decode, Encode};
 use super::build::{Build, Layout};
 use super::room::Room;
 use super::shelf::Shelf;
-
 use crate::collections::{Map, Shared};
 use crate::state::{Hardware, Server};
 

@@ -7,7 +7,6 @@ use gpuledger_schema::{AllocationId, Seldom, Seq, Terms, Time};
 use smallvec::SmallVec;
 
 use super::{ServerIx, TenantIx};
-
 use crate::collections::{Lookup, Set, Shared};
 
 #[derive(Clone, PartialEq, Encode, Decode)]
@@ -95,7 +94,7 @@ impl Allocations {
     pub(crate) fn remove(&mut self, id: AllocationId) -> Option<Allocation> {
         let stretch = &mut **self.stretches.get_mut(&stretch_of(id))?;
         let at = stretch.place(id).ok()?;
-        let allocation = stretch.list[at].take()?;
+        let allocation = stretch.list[at].take_if(|allocation| allocation.id == id)?;
         stretch.gaps += 1;
         if stretch.gaps == stretch.list.len() {
             self.stretches.remove(&stretch_of(id));

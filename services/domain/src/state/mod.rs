@@ -1,7 +1,6 @@
 //! The one state: what the log adds up to. Only `apply` changes it.
 
 mod allocations;
-
 mod device_set;
 mod epochs;
 mod fabric;
@@ -14,7 +13,6 @@ mod source;
 mod tenant;
 
 pub(crate) use allocations::*;
-
 use bincode::{Decode, Encode};
 pub(crate) use device_set::*;
 pub use epochs::Epochs;

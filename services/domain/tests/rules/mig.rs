@@ -256,3 +256,135 @@ fn a_hold_stays_on_its_part_whatever_the_other_parts_are_and_however_they_are_li
         ));
     }
 }
+
+/// `1:U1[m0,m1=40]` is a GPU in slot 1 with parts of 10 and 40 `mem`. `m0?` has only a name, `m0+` a second
+/// resource, and `m0@M` a UUID.
+fn listing(head: &str, gpus: &str) -> String {
+    let part = |part: &str| match part.split_once(['=', '@', '?', '+']) {
+        Some((name, "")) if part.ends_with('?') => format!("{{name: {name}}}"),
+        Some((name, "")) => format!("{{name: {name}, kind: mig, resources: {{mem: 10, dec: 1}}}}"),
+        Some((name, uuid)) if part.contains('@') => {
+            format!("{{name: {name}, uuid: {uuid}, kind: mig, resources: {{mem: 10}}}}")
+        }
+        Some((name, size)) => format!("{{name: {name}, kind: mig, resources: {{mem: {size}}}}}"),
+        None => format!("{{name: {part}, kind: mig, resources: {{mem: 10}}}}"),
+    };
+    let gpu = |gpu: &str| {
+        let (gpu, parts) = gpu.trim_end_matches(']').split_once('[').unwrap();
+        let parts: Vec<_> = parts.split_terminator(',').map(part).collect();
+        format!("{{gpuId: {}, devices: [{}]}}", gpu.replace(':', ", uuid: "), parts.join(", "))
+    };
+    format!("list {{{head}, devices: [{}]}}", gpus.split(' ').map(gpu).collect::<Vec<_>>().join(", "))
+}
+
+/// `a` holds the part `m2` of the first listing.
+#[track_caller]
+fn check_held(first: &str, then: &str) {
+    crate::script::check(&format!(
+        "
+        given {{servers: 0, grace: 0}}
+        {}
+        report {{mode: adopt, sees: [mem], tenants: [{{name: a, holds: [{{server: s1, device: m2, resources: {{mem: 10}}}}]}}]}}
+          => {{sync: {{holdsAdopted: 1}}}}
+        {then}
+        ",
+        listing("name: s1", first)
+    ));
+}
+
+#[test]
+fn a_gpu_is_quarantined_when_it_is_unsure_which_of_its_parts_is_held() {
+    for (first, head, then) in [
+        ("1:U1[m0] 2:U2[m1,m2,m3]", "name: s1", "1:U1[] 2:U2[m0,m1,m2]"),
+        ("1[m1=5] 2[m2]", "name: s1", "1[m1=5,m2] 2[m3]"),
+        ("1[m0,m1] 2[m2,m3]", "name: s1", "1[] 2[m0,m1]"),
+        ("1:U1[m1=40,m2]", "name: s1", "1:U1[m1,m2=40]"),
+        ("1:U1[m1,m2]", "name: s1", "3:U1[g0@MX,g1@MY]"),
+        ("1:U1[m1,m2+]", "name: s1", "3:U1[g1]"),
+        ("1:U1[m1,m2+]", "name: s1", "3:U1[g0?,g1]"),
+        ("1:U1[m2]", "name: s1", "3:U1[g0+]"),
+        ("1:U1[m2]", "name: s1, source: agent", "1:U1[slice]"),
+        ("1:U1[m1,m2]", "name: s2", "1:U1[m1,m2,m3]"),
+    ] {
+        println!("{first} becomes {then}");
+        let list = listing(head, then);
+        check_held(
+            first,
+            &format!(
+                "{list} => applied\nallocate {{tenant: b, want: {{resources: {{mem: 10}}}}}} => NO_FIT\n{list} => unchanged"
+            ),
+        );
+    }
+}
+
+#[test]
+fn the_sync_warns_and_an_operator_lifts_the_quarantine() {
+    let list = listing("name: s1", "1:U1[m2,m3]");
+    check_held(
+        "1:U1[m1,m2]",
+        &format!(
+            "
+            {list} => {{warnings: ['~then unquarantine: GPU 1 of s1']}}
+            allocate {{tenant: b, want: {{resources: {{mem: 10}}}}}} => NO_FIT
+            unquarantine {{server: s1, gpuIds: [1]}}
+            {list} => unchanged
+            allocate {{tenant: b, want: {{resources: {{mem: 10}}}}}} => {{holds: [{{device: m3}}]}}
+            "
+        ),
+    );
+}
+
+#[test]
+fn parts_may_come_or_go_or_be_renamed_in_their_order() {
+    for (first, head, then, held) in [
+        ("1:U1[m2]", "name: s1", "1:U1[m2,m3]", "m2"),
+        ("1:U1[m1,m2]", "name: s1", "1:U1[m2]", "m2"),
+        ("1:U1[m2,m3]", "name: s1", "1:U1[m2,m4]", "m2"),
+        ("1:U1[m1=40,m2]", "name: s1", "1:U1[m2,m3=20]", "m2"),
+        ("1:U1[m1@MX,m2@MY]", "name: s1", "1:U1[m1@MY,m2@MZ]", "m1"),
+        ("1:U1[m1,m2,m3]", "name: s1", "3:U1[g2,g0,g1]", "g1"),
+        ("1:U1[m0] 2:U2[m1,m2,m3]", "name: s1", "1:U2[m0,m1,m2]", "m1"),
+        ("1:U1[m0,m1,m2]", "name: s2", "1:U1[m0,m1,m2]", "m2"),
+        ("1:U1[m1@MX,m2@MY]", "name: s2", "1:U1[n1@MY,n2@MX,n3@MZ]", "n1"),
+    ] {
+        println!("{first} becomes {then}");
+        let list = listing(head, then);
+        check_held(
+            first,
+            &format!(
+                "
+                {list}
+                allocations => [{{holds: [{{device: {held}}}]}}]
+                devices {{health: quarantined}} => []
+                {list} => unchanged
+                "
+            ),
+        );
+    }
+}
+
+#[test]
+fn a_second_source_may_be_the_first_to_see_a_change_and_repeat_it() {
+    let first = "1:U1[m0] 2:U2[m1=20,m2,m3=40]";
+    for (then, held) in [("1:U2[m0=20,m1,m2=40]", "m1"), ("1:U9[m0?] 2:U2[m1?,m2?,m3?]", "m2")] {
+        let (before, list) =
+            (listing("name: s1, source: agent", first), listing("name: s1, source: agent", then));
+        check_held(
+            first,
+            &format!(
+                "{before}\n{list}\n{list} => unchanged\nallocations => [{{holds: [{{device: {held}}}]}}]"
+            ),
+        );
+    }
+}
+
+#[test]
+fn a_flat_listing_does_not_free_a_gpu_of_its_held_part() {
+    check_held(
+        "1:U1[m2]",
+        "
+        list {name: s1, devices: [{gpuId: 1, uuid: U1}, {name: m2}]}
+        allocate {tenant: b, want: {gpus: 1}} => NO_FIT
+        ",
+    );
+}
