@@ -6,14 +6,14 @@
 use gpuledger_schema::{DeviceFacts, DeviceIndex, DeviceSpec, Name};
 use itertools::Itertools;
 
-use super::identify::{Listed, detail, gpu_above, gpu_over, is_like, may_be, rank, was_ever_listed};
+use super::identify::{Listed, detail, gpu_above, gpu_over, is_like, may_be, rank, stem, was_ever_listed};
 use crate::state::DeviceSet;
 
 /// The GPUs on which a part that seems free may be a held one. `found` is what each listed device was taken for.
 pub(super) fn doubtful_gpus(
     known: &[DeviceFacts],
     held: &DeviceSet,
-    source: &Name,
+    source: Option<&Name>,
     listed: &[Listed],
     found: &[Option<usize>],
 ) -> DeviceSet {
@@ -47,22 +47,28 @@ struct Seen<'a> {
 }
 
 impl Parts<'_> {
-    fn are_in_doubt(&self, held: &DeviceSet, source: &Name) -> bool {
+    fn are_in_doubt(&self, held: &DeviceSet, source: Option<&Name>) -> bool {
         let unchanged: DeviceSet = self.now.iter().filter_map(Seen::unchanged).collect();
-        let mut held = self.before.iter().filter(|part| held.contains(part.index));
-        unchanged.len() < self.now.len() as u64 && held.any(|part| self.is_in_doubt(part, &unchanged, source))
+        let mut held_parts = self.before.iter().filter(|part| held.contains(part.index));
+        unchanged.len() < self.now.len() as u64
+            && held_parts.any(|part| self.is_in_doubt(part, &unchanged, source))
     }
 
     /// Parts like this one may come, or go, or be renamed in their order. If some come and others go, it is in doubt.
-    fn is_in_doubt(&self, part: &DeviceFacts, unchanged: &DeviceSet, source: &Name) -> bool {
-        let now = self.now.iter().filter(|seen| resembles(part, seen.spec)).collect_vec();
+    fn is_in_doubt(&self, part: &DeviceFacts, unchanged: &DeviceSet, source: Option<&Name>) -> bool {
+        // A bare name from a source that never knew the part is some other device.
+        let could_be =
+            |spec| resembles(part, spec) && (detail(spec) != (0, false) || was_ever_listed(part, source));
+        let now = self.now.iter().filter(|seen| could_be(seen.spec)).collect_vec();
         let Some(vaguest) = now.iter().map(|seen| seen.spec).min_by_key(|spec| detail(spec)) else {
             return false;
         };
         let matched: DeviceSet = now.iter().filter_map(|seen| Some(seen.taken_for?.index)).collect();
+        // Once all have been away, it is not known which were the last to go.
+        let were_away = self.before.iter().all(|other| other.absent);
         let was_alike = |other: &&&DeviceFacts| {
-            let was_there =
-                matched.contains(other.index) || (!other.absent && was_ever_listed(other, source));
+            let was_there = matched.contains(other.index)
+                || ((were_away || !other.absent) && was_ever_listed(other, source));
             other.index == part.index || (was_there && resembles(other, vaguest))
         };
         let before = self.before.iter().filter(was_alike).map(|other| other.index).collect_vec();
@@ -85,8 +91,8 @@ impl Seen<'_> {
     /// The part, if this has its UUID, or its name and its sort.
     fn unchanged(&self) -> Option<DeviceIndex> {
         let part = self.taken_for?;
-        let is_named = self.spec.name.as_ref().is_some_and(|name| rank(name) == rank(&part.name));
-        (self.has_its_uuid() || (is_named && is_like(part, self.spec))).then_some(part.index)
+        let is_named = self.spec.name.as_ref().is_some_and(|name| stem(name) == stem(&part.name));
+        (self.has_its_uuid() || (is_named && resembles(part, self.spec))).then_some(part.index)
     }
 }
 

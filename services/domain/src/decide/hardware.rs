@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use gpuledger_schema::{
-    Code, DeviceFacts, DeviceIndex, Event, FindingKind, Health, Plane, Quarantine, ReleaseCause, ReplaceGpu,
-    Retire, Target, Terms, UnitState,
+    Code, DeviceIndex, Event, FindingKind, Health, Plane, Quarantine, ReleaseCause, ReplaceGpu, Retire,
+    Target, Terms, UnitState,
 };
 use itertools::Itertools;
 
-use super::identify::rank;
 use super::release::{Cut, Cuts, all_planes};
 use super::review::Occasion;
+use super::travel::SameParts;
 use super::{Decision, Draft, some_of};
-use crate::state::{DeviceSet, Hardware, Holding, Place, Server, Sight, not_found};
+use crate::state::{DeviceSet, Holding, Place, Server, Sight, not_found};
 
 impl Draft<'_> {
     pub(super) fn quarantine(&mut self, fields: &Quarantine, on: bool) -> Decision {
@@ -57,20 +57,25 @@ impl Draft<'_> {
     pub(super) fn replace_gpu(&mut self, ReplaceGpu { from, to }: &ReplaceGpu) -> Decision {
         let (old, new) = (self.fabric.gpu_with(from)?, self.fabric.gpu_with(to)?);
         if self.fabric.servers[old.0].is_held(old.1) {
-            self.move_holds(old, new, true)?;
+            self.move_holds(old, new, None)?;
         }
         Ok(())
     }
 
     /// Gives the holds on one GPU to another, each within its allocation. A GPU that has only moved to another
-    /// server is the same hardware, and keeps its holds whatever its health: then `gated` is off.
-    pub(super) fn move_holds(&mut self, (from, old): Place, (to, new): Place, gated: bool) -> Decision {
+    /// server is the same hardware, and keeps its holds whatever its health: then its `same` parts are given.
+    pub(super) fn move_holds(
+        &mut self,
+        (from, old): Place,
+        (to, new): Place,
+        same: Option<&SameParts>,
+    ) -> Decision {
         let (source, target) = (&self.fabric.servers[from], &self.fabric.servers[to]);
         let (old_gpu, new_gpu) = (DeviceSet::from_iter([old]), DeviceSet::from_iter([new]));
         let old_parts = (source.hardware.with_parts(old_gpu.clone()) - &source.hardware.gpus) | &old_gpu;
         let it = format!("{} of {}", target.hardware.describe(new), target.name);
 
-        let counterparts = counterparts((source, old), (target, new)).map_err(|lacking| {
+        let counterparts = counterparts((source, old), (target, new), same).map_err(|lacking| {
             let lacking = source.hardware.describe(lacking);
             Code::NoFit.because(format!(
                 "{it} cannot give what is held of {lacking}; choose a larger one, or slice it alike and sync it"
@@ -85,7 +90,7 @@ impl Draft<'_> {
             for ((device, name), &amount) in leaving.amounts.iter() {
                 arriving.add_amount((device.map(|device| counterparts[&device]), name.clone()), amount);
             }
-            if gated || target.blocker(lot.tenant, &arriving).is_some() {
+            if same.is_none() || target.blocker(lot.tenant, &arriving).is_some() {
                 self.admit(target, lot.tenant, &arriving)?;
             }
             moves.push((
@@ -170,11 +175,12 @@ impl Draft<'_> {
 fn counterparts(
     (source, old): (&Server, DeviceIndex),
     (target, new): (&Server, DeviceIndex),
+    same: Option<&SameParts>,
 ) -> Result<BTreeMap<DeviceIndex, DeviceIndex>, DeviceIndex> {
     let (held, new_gpu) = (source.others(None), DeviceSet::from_iter([new]));
     let mut spare = (target.hardware.with_parts(new_gpu.clone()) - &new_gpu) - &target.hardware.absent;
     let drawn_on = held.drawn_on() & &source.hardware.with_parts(DeviceSet::from_iter([old]));
-    let is_move = source.hardware.device(old).uuid == target.hardware.device(new).uuid;
+
     let pair = |device: DeviceIndex| {
         let suffices = |&other: &DeviceIndex| {
             let mut amounts = held.amounts.iter().filter(|((of, _), _)| *of == Some(device));
@@ -185,15 +191,10 @@ fn counterparts(
             let (own, other) = (source.hardware.device(device), target.hardware.device(other));
             (is_unfit, own.resources != other.resources, own.traits != other.traits)
         };
-        let choices = match device {
+        let choices = match same {
             _ if device == old => new_gpu.clone(),
-            _ if is_move => {
-                same_part((&source.hardware, old), device, (&target.hardware, new))
-                    .into_iter()
-                    .collect::<DeviceSet>()
-                    & &spare
-            }
-            _ => spare.clone(),
+            Some(same) => same.places.get(&device).copied().into_iter().collect(),
+            None => spare.clone(),
         };
         let chosen = choices.iter().filter(suffices).min_by_key(unlikeness).ok_or(device)?;
         spare -= &DeviceSet::from_iter([chosen]);
@@ -205,32 +206,4 @@ fn counterparts(
 pub(super) fn target(server: &Server, devices: &DeviceSet) -> Target {
     let (gpu_ids, devices) = server.hardware.name(devices);
     Target { server: server.name.clone(), gpu_ids, devices }
-}
-
-/// What a part is called now that its GPU is in another server: by its UUID, else by its rank among like parts.
-fn same_part(
-    from: (&Hardware, DeviceIndex),
-    part: DeviceIndex,
-    to: (&Hardware, DeviceIndex),
-) -> Option<DeviceIndex> {
-    let own = from.0.device(part);
-    let parts = |(hardware, gpu): (&Hardware, DeviceIndex), keep: &dyn Fn(&DeviceFacts) -> bool| {
-        let all = hardware.with_parts(DeviceSet::from_iter([gpu]));
-        let parts = all.iter().filter(|&part| part != gpu).map(|part| hardware.device(part));
-        parts
-            .filter(|&part| keep(part))
-            .sorted_by_key(|part| rank(&part.name))
-            .map(|part| part.index)
-            .collect_vec()
-    };
-    let by_uuid = parts(to, &|other| own.uuid.is_some() && other.uuid == own.uuid).pop();
-    by_uuid.or_else(|| {
-        let now = parts(to, &|other| !other.absent && other.resources == own.resources);
-        // The sync that tells of the move may have told that they left, too.
-        [false, true].into_iter().find_map(|with_absent| {
-            let before =
-                parts(from, &|other| (with_absent || !other.absent) && other.resources == own.resources);
-            Some(now[before.iter().position(|&other| other == part).filter(|_| before.len() == now.len())?])
-        })
-    })
 }

@@ -26,7 +26,7 @@ pub(super) fn flatten<'a>(specs: &'a [DeviceSpec], parent: Option<usize>, listed
 pub(super) fn identify(
     known: &[DeviceFacts],
     held: &DeviceSet,
-    source: &Name,
+    source: Option<&Name>,
     listed: &[Listed],
 ) -> Vec<Option<usize>> {
     let mut pairs =
@@ -55,7 +55,7 @@ pub(super) fn identify(
 struct Pairs<'a> {
     known: &'a [DeviceFacts],
     listed: &'a [Listed<'a>],
-    source: &'a Name,
+    source: Option<&'a Name>,
     /// For each listed device.
     found: Vec<Option<usize>>,
     /// For each known device.
@@ -154,9 +154,8 @@ impl Pairs<'_> {
     fn pair_numbered_parts(&mut self) {
         let (known, listed) = (self.known, self.listed);
         for (places, own) in self.loose_parts().into_values() {
-            let stem =
-                |at: usize| Some((known[at].name.split_once('~').filter(|_| !known[at].absent)?.0, at));
-            let by_stem: HashMap<_, _> = own.into_iter().filter_map(stem).collect();
+            let numbered = own.into_iter().filter(|&at| !known[at].absent && known[at].name.contains('~'));
+            let by_stem: HashMap<_, _> = numbered.map(|at| (stem(&known[at].name), at)).collect();
             for place in places {
                 let spec = listed[place].spec;
                 if let Some(&at) = spec.name.as_ref().and_then(|name| by_stem.get(name.as_str()))
@@ -214,8 +213,10 @@ impl Pairs<'_> {
     }
 }
 
-pub(super) fn was_ever_listed(device: &DeviceFacts, source: &Name) -> bool {
-    device.sources.is_empty() || device.sources.iter().any(|word| word.source == *source)
+/// With no source given, by any.
+pub(super) fn was_ever_listed(device: &DeviceFacts, source: Option<&Name>) -> bool {
+    device.sources.is_empty()
+        || source.is_none_or(|source| device.sources.iter().any(|word| word.source == *source))
 }
 
 /// How many resources a listing gives a part, and whether it gives a kind.
@@ -229,10 +230,14 @@ pub(super) fn is_like(part: &DeviceFacts, spec: &DeviceSpec) -> bool {
         && spec.resources.iter().all(|(name, amount)| part.resources.get(name).unwrap_or(&0) == amount)
 }
 
-/// Puts `m9` before `m10`, whatever was appended to keep a name unique.
+/// Without what was appended to keep it unique.
+pub(super) fn stem(name: &Name) -> &str {
+    name.split_once('~').map_or(name, |(stem, _)| stem)
+}
+
+/// Puts `m9` before `m10`.
 pub(super) fn rank(name: &Name) -> (usize, &str) {
-    let stem = name.split_once('~').map_or(name.as_str(), |(stem, _)| stem);
-    (stem.len(), stem)
+    (stem(name).len(), stem(name))
 }
 
 /// The GPU of which a known device is a part.

@@ -9,6 +9,7 @@ use gpuledger_schema::{
 use itertools::Itertools;
 
 use super::merge::{Merged, merge_devices, merge_facts, say};
+use super::travel::same_parts;
 use super::{Decision, Draft, hardware, runs};
 use crate::state::{DeviceSet, Hardware, Place, ServerIx, lineage, not_found};
 
@@ -75,14 +76,18 @@ impl Draft<'_> {
         }
         self.warn_of(&format!("source {source} has sent newer inventory, which stands, for"), outdated);
         self.warn_of("more is held than is now offered on", overdrawn);
-        self.warn_of("these GPUs are quarantined, because their parts changed and have no UUIDs to tell which are held; check the holds, then unquarantine", unsure);
-        self.follow_moves(source, moves)?;
+        unsure.extend(self.follow_moves(source, moves)?);
+        self.warn_of(
+            "these GPUs are quarantined, because their parts changed and no UUID tells which are held; \
+             check the holds, then unquarantine",
+            unsure,
+        );
         self.advise_on(changed);
         self.cover(source, None, &listed);
         Ok(())
     }
 
-    /// Gives their names.
+    /// Keeps them from further grants, and names them for a warning.
     fn quarantine_doubtful(&mut self, ix: ServerIx, gpus: DeviceSet) -> Vec<String> {
         let server = &self.fabric.servers[ix];
         let names =
@@ -144,8 +149,9 @@ impl Draft<'_> {
     }
 
     /// A UUID that turns up in another server has left its old one, and takes its quarantine and holds along.
-    fn follow_moves(&mut self, source: &Name, moves: Vec<(Place, Place)>) -> Decision {
-        let (mut moved, mut stuck) = (Vec::new(), Vec::new());
+    /// Names the GPUs on which it is unsure which parts are held.
+    fn follow_moves(&mut self, source: &Name, moves: Vec<(Place, Place)>) -> Decision<Vec<String>> {
+        let (mut moved, mut stuck, mut unsure) = (Vec::new(), Vec::new(), Vec::new());
         for (from, to) in moves {
             let old = &self.fabric.servers[from.0];
             let (name, hardware) = (old.name.clone(), old.hardware.clone());
@@ -163,19 +169,26 @@ impl Draft<'_> {
             }
             let still_gpu =
                 hardware.gpus.contains(from.1) && self.fabric.servers[to.0].hardware.gpus.contains(to.1);
-            let left_behind = (held && !(still_gpu && self.move_holds(from, to, false).is_ok())) || leaking;
+            let same = (held && still_gpu)
+                .then(|| same_parts(&self.fabric.servers[from.0], &self.fabric.servers[to.0].hardware, to.1));
+            let followed = same.filter(|same| self.move_holds(from, to, Some(same)).is_ok());
+            let left_behind = (held && followed.is_none()) || leaking;
             if left_behind || hardware.stated.quarantines.contains(from.1) {
                 let target = hardware::target(&self.fabric.servers[to.0], &DeviceSet::from_iter([to.1]));
                 self.emit(Event::Quarantined(target));
+            }
+            if followed.is_some_and(|same| same.are_in_doubt) {
+                unsure.extend(self.quarantine_doubtful(to.0, DeviceSet::from_iter([to.1])));
             }
             stuck.extend(left_behind.then_some(uuid));
         }
         self.warn_of("these devices have moved to another server", moved);
         self.warn_of(
-            "these are quarantined, because a hold or a leak on them could not move with them",
+            "these are quarantined, because a hold or a leak on them could not move with them; \
+             end that on the old server before you unquarantine",
             stuck,
         );
-        Ok(())
+        Ok(unsure)
     }
 
     /// Records how the servers that a source speaks of differ from its last time.

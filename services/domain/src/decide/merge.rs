@@ -10,8 +10,8 @@ use gpuledger_schema::{
 };
 
 use super::doubt::doubtful_gpus;
-use super::identify::{Listed, flatten, gpu_over, identify};
-use crate::state::DeviceSet;
+use super::identify::{Listed, flatten, gpu_above, gpu_over, identify};
+use crate::state::{DeviceSet, lineage};
 
 pub(super) fn merge_facts(mut facts: ServerFacts, source: &Name, spec: &ServerSpec) -> ServerFacts {
     let index = facts.sources.iter().position(|word| word.source == *source).unwrap_or_else(|| {
@@ -81,8 +81,8 @@ fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &Server
         shorthand.map(|slot| DeviceSpec { gpu_id: Some(slot), ..DeviceSpec::default() }).collect();
     flatten(&shorthand, None, &mut listed);
 
-    let found = identify(known, held, source, &listed);
-    let doubtful = doubtful_gpus(known, held, source, &listed, &found);
+    let found = identify(known, held, Some(source), &listed);
+    let doubtful = doubtful_gpus(known, held, Some(source), &listed, &found);
     let places: Vec<usize> =
         found.into_iter().map(|found| found.unwrap_or_else(|| add_blank(&mut devices))).collect();
     let mut specs = vec![None; devices.len()];
@@ -102,18 +102,23 @@ fn overlay(known: &[DeviceFacts], held: &DeviceSet, source: &Name, spec: &Server
     }
     seat(&mut devices, &specs, source, known.len());
     name(&mut devices, &specs, source, known.len());
-    for (Listed { parent, .. }, &at) in listed.iter().zip(&places) {
-        // A flat list does not tear down the tree that another source gave, nor free a GPU of its held part.
-        let stays = devices[at].sources.len() > 1
-            || (held.contains(devices[at].index) && gpu_over(known, at).is_some());
-        let kept = devices[at].parent.filter(|&above| stays && !devices[usize::from(above)].absent);
-        devices[at].parent = parent.map(|above| devices[places[above]].index).or(kept);
+    let to_held = held.iter().flat_map(|part| lineage(known, part)).map(|device| device.index);
+    let anchored: DeviceSet = to_held.filter(|&device| gpu_over(known, device.into()).is_some()).collect();
+    for (each, &at) in listed.iter().zip(&places) {
+        // Without its held part, a GPU would seem free.
+        if anchored.contains(devices[at].index) && gpu_above(&listed, each).is_none() {
+            continue;
+        }
+        // A flat list does not tear down the tree that another source gave.
+        let others_know = devices[at].sources.len() > 1;
+        let kept = devices[at].parent.filter(|&above| others_know && !devices[usize::from(above)].absent);
+        devices[at].parent = each.parent.map(|above| devices[places[above]].index).or(kept);
     }
     Merged { devices, doubtful }
 }
 
 /// Stands for the name and the kind of a new device until it has its own.
-const UNKNOWN: Name = Name::constant("device");
+pub(super) const UNKNOWN: Name = Name::constant("device");
 
 fn add_blank(devices: &mut Vec<DeviceFacts>) -> usize {
     devices.push(DeviceFacts {
@@ -194,14 +199,11 @@ fn name(devices: &mut [DeviceFacts], specs: &[Option<&DeviceSpec>], source: &Nam
         if usize::from(device.index) >= known {
             return given.or_else(by_slot).or(device.uuid.clone());
         }
-        // Left as it is, a name that now means another part would be matched with that next time.
-        let misleads = || {
-            device.uuid.is_none()
-                && device.gpu_id.is_none()
-                && specs.iter().flatten().any(|spec| spec.name.as_ref() == Some(&device.name))
+        // One that has nothing else to be known by must have its latest name.
+        let goes_by_name = device.uuid.is_none() && !device.is_gpu();
+        let may_name = || {
+            goes_by_name || device.sources[0].source == *source || Some(&device.name) == by_slot().as_ref()
         };
-        let may_name =
-            || device.sources[0].source == *source || misleads() || Some(&device.name) == by_slot().as_ref();
         given.filter(|given| *given != device.name && may_name())
     };
     let wishes: Vec<_> = devices.iter().zip(specs).map(wish).collect();

@@ -19,6 +19,7 @@ mod set_aside;
 mod suspects;
 mod tenants;
 mod timers;
+mod travel;
 
 use gpuledger_schema::{
     Action, AllocationId, Answer, Caller, Checked, CommandEntry, Decided, Entry, Epoch, Event, Events,

@@ -304,7 +304,8 @@ fn a_gpu_is_quarantined_when_it_is_unsure_which_of_its_parts_is_held() {
         ("1:U1[m1,m2+]", "name: s1", "3:U1[g0?,g1]"),
         ("1:U1[m2]", "name: s1", "3:U1[g0+]"),
         ("1:U1[m2]", "name: s1, source: agent", "1:U1[slice]"),
-        ("1:U1[m1,m2]", "name: s2", "1:U1[m1,m2,m3]"),
+        ("1:U1[m1,m2]", "name: s2", "1:U1[m2,m3]"),
+        ("1:U1[m1@MX,m2@MY]", "name: s2", "1:U1[m1@MZ,m2@MX]"),
     ] {
         println!("{first} becomes {then}");
         let list = listing(head, then);
@@ -345,6 +346,10 @@ fn parts_may_come_or_go_or_be_renamed_in_their_order() {
         ("1:U1[m1,m2,m3]", "name: s1", "3:U1[g2,g0,g1]", "g1"),
         ("1:U1[m0] 2:U2[m1,m2,m3]", "name: s1", "1:U2[m0,m1,m2]", "m1"),
         ("1:U1[m0,m1,m2]", "name: s2", "1:U1[m0,m1,m2]", "m2"),
+        ("1:U1[m1,m2]", "name: s2", "1:U1[m1,m2,m3]", "m2"),
+        ("1:U1[m1+,m2+]", "name: s2, source: agent", "2:U1[g0,g1]", "g1"),
+        ("1:U1[m1,m2]", "name: s1", "1:U1[m1+,m2+,m3+]", "m2"),
+        ("1:U1[m2@MX]", "name: s1, source: net", "1:U1[nic0?]", "m2"),
         ("1:U1[m1@MX,m2@MY]", "name: s2", "1:U1[n1@MY,n2@MX,n3@MZ]", "n1"),
     ] {
         println!("{first} becomes {then}");
@@ -379,12 +384,36 @@ fn a_second_source_may_be_the_first_to_see_a_change_and_repeat_it() {
 }
 
 #[test]
-fn a_flat_listing_does_not_free_a_gpu_of_its_held_part() {
-    check_held(
-        "1:U1[m2]",
-        "
-        list {name: s1, devices: [{gpuId: 1, uuid: U1}, {name: m2}]}
-        allocate {tenant: b, want: {gpus: 1}} => NO_FIT
-        ",
-    );
+fn a_gpu_that_was_away_is_judged_by_the_parts_that_it_had() {
+    let away = listing("name: s1", "2:U2[]");
+    for (head, back, outcome) in [
+        ("name: s1", "3:U1[g0,g1]", "NO_FIT"),
+        ("name: s2", "1:U1[g0,g1]", "NO_FIT"),
+        ("name: s2", "1:U1[m2,m3]", "{holds: [{device: m3}]}"),
+    ] {
+        let back = listing(head, back);
+        check_held(
+            "1:U1[m1,m2,m3]",
+            &format!("{away}\n{back}\nallocate {{tenant: b, want: {{resources: {{mem: 10}}}}}} => {outcome}"),
+        );
+    }
+}
+
+#[test]
+fn a_listing_that_is_flatter_does_not_free_a_gpu_of_its_held_part() {
+    for devices in [
+        "{gpuId: 1, uuid: U1}, {name: group}, {name: m2}",
+        "{name: numa0, devices: [{gpuId: 1, uuid: U1}, {name: group, devices: [{name: m2}]}]}",
+        "{name: group}, {name: m2}",
+    ] {
+        check_held(
+            "1:U1[m2]",
+            &format!("
+            list {{name: s1, devices: [{{gpuId: 1, uuid: U1, devices: [{{name: group, devices: [{{name: m2}}]}}]}}]}}
+            list {{name: s1, devices: [{devices}]}}
+            list {{name: s1, devices: [{{gpuId: 1, uuid: U1}}, {{name: group}}, {{name: m2}}]}}
+            allocate {{tenant: b, want: {{gpus: 1}}}} => NO_FIT
+            "),
+        );
+    }
 }
