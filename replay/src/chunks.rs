@@ -33,7 +33,7 @@ impl<F: Form> Chunks<F> {
             self.form.begin(self.last, &mut bytes);
             Head::default()
         });
-        for record in store.after(*head).take((self.last.number - head.number) as usize) {
+        for record in store.after(*head).until(self.last.number) {
             match record {
                 Ok(record) => {
                     self.form.record(&record, &mut bytes);

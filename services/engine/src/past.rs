@@ -62,7 +62,6 @@ pub fn each_passage<E: From<Error>>(
     mut visit: impl FnMut(&Passage) -> Result<(), E>,
 ) -> Result<(), E> {
     const PASSAGE_BYTES: u64 = 64 << 10;
-
     let (send, passages) = mpsc::sync_channel(4);
     let (send_back, visited) = mpsc::channel::<Passage>();
     thread::scope(|scope| {

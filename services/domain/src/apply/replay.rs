@@ -4,7 +4,7 @@ use gpuledger_schema::Step;
 
 use crate::State;
 
-/// A state on its way through the log. Only commands search the room that is left on servers, so that index is
+/// A state on its way through the log. No event reads the index of room on servers, so that is
 /// brought up to date when the state is shown, not after each event.
 #[derive(Default)]
 pub struct Replay(State);

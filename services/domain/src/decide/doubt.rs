@@ -6,7 +6,9 @@
 use gpuledger_schema::{DeviceFacts, DeviceIndex, DeviceSpec, Name};
 use itertools::Itertools;
 
-use super::identify::{Listed, detail, gpu_above, gpu_over, is_like, may_be, rank, stem, was_ever_listed};
+use super::identify::{
+    Listed, detail, gpu_above, gpu_over, is_bare, is_like, may_be, rank, stem, was_ever_listed,
+};
 use crate::state::DeviceSet;
 
 /// The GPUs on which a part that seems free may be a held one. `found` is what each listed device was taken for.
@@ -57,8 +59,7 @@ impl Parts<'_> {
     /// Parts like this one may come, or go, or be renamed in their order. If some come and others go, it is in doubt.
     fn is_in_doubt(&self, part: &DeviceFacts, unchanged: &DeviceSet, source: Option<&Name>) -> bool {
         // A bare name from a source that never knew the part is some other device.
-        let could_be =
-            |spec| resembles(part, spec) && (detail(spec) != (0, false) || was_ever_listed(part, source));
+        let could_be = |spec| resembles(part, spec) && (!is_bare(spec) || was_ever_listed(part, source));
         let now = self.now.iter().filter(|seen| could_be(seen.spec)).collect_vec();
         let Some(vaguest) = now.iter().map(|seen| seen.spec).min_by_key(|spec| detail(spec)) else {
             return false;

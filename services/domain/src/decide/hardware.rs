@@ -180,7 +180,6 @@ fn counterparts(
     let (held, new_gpu) = (source.others(None), DeviceSet::from_iter([new]));
     let mut spare = (target.hardware.with_parts(new_gpu.clone()) - &new_gpu) - &target.hardware.absent;
     let drawn_on = held.drawn_on() & &source.hardware.with_parts(DeviceSet::from_iter([old]));
-
     let pair = |device: DeviceIndex| {
         let suffices = |&other: &DeviceIndex| {
             let mut amounts = held.amounts.iter().filter(|((of, _), _)| *of == Some(device));

@@ -184,10 +184,10 @@ impl Pairs<'_> {
                             == (&spec.kind, &spec.resources, &spec.uuid)
                     })
                     .collect_vec();
-                let is_bare = detail(spec) == (0, false);
+
                 let fits = |&at: &usize| {
                     // A bare name is too little to go on, unless a hold is at stake.
-                    (!is_bare || (is_any_held && !known[at].absent))
+                    (!is_bare(spec) || (is_any_held && !known[at].absent))
                         && self.is_open(at, spec)
                         && was_ever_listed(&known[at], self.source)
                         && is_like(&known[at], spec)
@@ -222,6 +222,10 @@ pub(super) fn was_ever_listed(device: &DeviceFacts, source: Option<&Name>) -> bo
 /// How many resources a listing gives a part, and whether it gives a kind.
 pub(super) fn detail(spec: &DeviceSpec) -> (usize, bool) {
     (spec.resources.values().filter(|&&amount| amount > 0).count(), spec.kind.is_some())
+}
+
+pub(super) fn is_bare(spec: &DeviceSpec) -> bool {
+    detail(spec) == (0, false)
 }
 
 /// A listing may leave out what is known of a part.

@@ -48,7 +48,7 @@ impl Index {
     pub(crate) fn holds_changed(&mut self, server: &Server) {
         if !self.is_paused {
             let (shelf, seat) = self.place_of(server).expect("inventory comes before holds");
-            self.shelves[shelf].rooms.put(seat, Room::of(server));
+            self.shelves[shelf].rooms.set(seat, [Room::of(server)]);
         }
     }
 

@@ -106,20 +106,6 @@ impl<K: Ord> Groups<K> {
         self.0.retain(|&(_, seats)| seats != 0);
     }
 
-    /// As [`Self::set`] with one key, in one pass unless a group begins or ends.
-    pub(super) fn put(&mut self, seat: usize, key: K) {
-        let (bit, mut placed, mut emptied) = (1 << seat, false, false);
-        for (other, seats) in &mut self.0 {
-            let is_own = *other == key;
-            *seats = if is_own { *seats | bit } else { *seats & !bit };
-            placed |= is_own;
-            emptied |= *seats == 0;
-        }
-        if !placed || emptied {
-            self.set(seat, [key]);
-        }
-    }
-
     fn change(&mut self, change: impl Fn(Seats) -> Seats) {
         self.0.iter_mut().for_each(|(_, seats)| *seats = change(*seats));
         self.0.retain(|&(_, seats)| seats != 0);
